@@ -1,0 +1,122 @@
+"""Errors that callers see, and failures as the values that workers store."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+FailureKind = Literal[
+    "budget",
+    "cancelled",
+    "deadline",
+    "timeout",
+    "provider",
+    "credentials",
+    "configuration",
+    "refused",
+    "truncated",
+    "max_steps",
+    "invalid_output",
+    "context",
+    "rejected",
+    "skipped",
+    "internal",
+]
+
+
+class Failure(Struct, frozen=True, omit_defaults=True):
+    """Why a run, a step or a job did not succeed."""
+
+    kind: FailureKind
+    message: str
+    details: dict[str, Any] = {}
+
+    @property
+    def stops_job(self) -> bool:
+        """Whether every other run of the job would fail in the same way."""
+        shared_cap = self.kind == "budget" and self.details.get("scope") != "run"
+        return shared_cap or self.kind == "credentials"
+
+    @property
+    def worth_retrying(self) -> bool:
+        return self.kind in ("timeout", "provider", "refused", "truncated", "invalid_output")
+
+
+class WarmfrontError(Exception):
+    """Base of every error that Warmfront raises."""
+
+
+class InvalidRequest(WarmfrontError, ValueError):
+    """A definition, input or setting is wrong. Nothing was started."""
+
+
+class LimitExceeded(InvalidRequest):
+    """Something is larger than a stated limit."""
+
+
+class SessionClosed(InvalidRequest):
+    """The session takes no more messages."""
+
+
+class NotFound(WarmfrontError, LookupError):
+    """No job, session or approval has this id."""
+
+
+class StoreUnavailable(WarmfrontError):
+    """Redis cannot be reached, or holds data that this version cannot read."""
+
+
+class StoreFull(StoreUnavailable):
+    """Redis is out of memory. What it holds is intact."""
+
+
+class WaitTimeout(WarmfrontError, TimeoutError):
+    """The wait ended. The job goes on."""
+
+
+class JobFailed(WarmfrontError):
+    """A job ended without success. `result` holds what it did finish."""
+
+    def __init__(self, failure: Failure, result: Any = None) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+        self.result = result
+
+
+class BudgetExceeded(JobFailed):
+    """A cap would have been passed. `failure.details` says which, and when it frees."""
+
+
+class JobCancelled(JobFailed):
+    """The job was cancelled."""
+
+
+class DeadlineExceeded(JobFailed):
+    """The job, or one of its steps, ran out of time."""
+
+
+class ProviderError(JobFailed):
+    """The provider refused the call, or kept failing."""
+
+
+_ERRORS: dict[FailureKind, type[JobFailed]] = {
+    "budget": BudgetExceeded,
+    "cancelled": JobCancelled,
+    "deadline": DeadlineExceeded,
+    "timeout": DeadlineExceeded,
+    "provider": ProviderError,
+    "credentials": ProviderError,
+}
+
+
+def error_for(failure: Failure, result: Any = None) -> JobFailed:
+    return _ERRORS.get(failure.kind, JobFailed)(failure, result)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error message, or nothing when no name is close."""
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

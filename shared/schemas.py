@@ -1,0 +1,54 @@
+"""JSON Schema checks, for tool arguments and typed results."""
+
+from __future__ import annotations
+
+import json
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from warmfront.shared.text import shorten
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+SHOWN_PROBLEMS = 5
+
+
+def checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """A private copy of a valid schema."""
+    try:
+        text = json.dumps(schema, allow_nan=False)
+    except (TypeError, RecursionError) as error:
+        raise ValueError(f"the schema is not JSON: {error}") from None
+    if problem := _schema_problem(text):
+        raise ValueError(f"not a valid JSON Schema: {problem}")
+    copy: dict[str, Any] = json.loads(text)
+    return copy
+
+
+def problems_with(value: Any, schema: dict[str, Any]) -> str:
+    """What is wrong with the value, in words for the model. Empty when it is valid."""
+    errors = _validator(json.dumps(schema)).iter_errors(value)
+    found = zip(range(SHOWN_PROBLEMS), errors, strict=False)
+    return "; ".join(f"{error.json_path}: {shorten(error.message, 300)}" for _, error in found)
+
+
+@lru_cache(maxsize=8192)
+def _schema_problem(text: str) -> str:
+    from jsonschema import SchemaError
+
+    try:
+        _validator(text).check_schema(json.loads(text))
+    except SchemaError as error:
+        return f"{error.json_path}: {error.message}"
+    return ""
+
+
+@lru_cache(maxsize=8192)
+def _validator(text: str) -> Validator:
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+
+    schema = json.loads(text)
+    # An empty registry, so that a "$ref" to a URL is never fetched.
+    return validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())

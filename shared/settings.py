@@ -1,0 +1,82 @@
+"""Settings of a client or a worker, from `WARMFRONT_*` variables."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import quote, urlsplit
+
+from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from warmfront.shared.budget import Budget, StatedBudget
+from warmfront.shared.definition import Seconds
+from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.models import ModelOverride
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="WARMFRONT_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        frozen=True,
+        hide_input_in_errors=True,
+    )
+
+    redis_url: SecretStr | None = None
+    """Unset, the client runs a private Redis and a worker of its own."""
+    redis_password: SecretStr | None = None
+    """Takes the place of a password in the URL, and needs no escaping."""
+    redis_patience_seconds: Seconds = 60
+    """How long an outage of Redis is waited out."""
+    home: Path = Field(default_factory=lambda: Path.home() / ".warmfront")
+    queue: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")] = "warmfront"
+    concurrency: PositiveInt = 200
+    shutdown_seconds: Seconds = 25
+    """How long a stopping worker lets calls and tools in flight finish."""
+
+    budget: StatedBudget = Field(default_factory=Budget.unlimited)
+    """Caps on the whole deployment."""
+    models: dict[str, ModelOverride] = Field(default_factory=dict)
+    stagger_seconds: Annotated[float, Field(ge=0, le=60)] | None = None
+    retention_days: Seconds | None = None
+    """Unset, history stays until it is deleted."""
+
+    provider_attempts: PositiveInt = 8
+    stall_seconds: Seconds = 300
+    """How long a provider's stream may stay silent."""
+    log_format: Literal["text", "json"] = "text"
+
+    @field_validator("redis_url")
+    @classmethod
+    def _names_redis(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and urlsplit(url.get_secret_value()).scheme not in ("redis", "rediss", "unix"):
+            raise ValueError("must begin with redis://, rediss:// or unix://")
+        return url
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Settings:
+        try:
+            return cls(**overrides)
+        except ValidationError as error:
+            problems = (
+                f"WARMFRONT_{'__'.join(map(str, e['loc'])).upper()}: {e['msg']}"
+                for e in error.errors()
+            )
+            raise InvalidRequest("; ".join(problems)) from None
+        except SettingsError as error:
+            raise InvalidRequest(f"WARMFRONT_* settings: {error}: {error.__cause__}") from None
+
+    @property
+    def cluster_url(self) -> str | None:
+        """The Redis URL with its password."""
+        if self.redis_url is None:
+            return None
+        url = self.redis_url.get_secret_value()
+        if self.redis_password is None:
+            return url
+        parts = urlsplit(url)
+        password = quote(self.redis_password.get_secret_value(), safe="")
+        host = parts.netloc.rpartition("@")[2]
+        return parts._replace(netloc=f"{parts.username or ''}:{password}@{host}").geturl()

@@ -1,0 +1,52 @@
+"""Sizing, hashing and cleaning of the text that passes through."""
+
+import hashlib
+from typing import Any
+
+from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.limits import NAME_CHARS
+
+CHARS_PER_TOKEN = 4
+
+
+def estimate_tokens(text: str) -> int:
+    return -(-len(text) // CHARS_PER_TOKEN)
+
+
+def digest(*parts: str | bytes) -> str:
+    """SHA-256 of the parts, which cannot run into one another."""
+    state = hashlib.sha256()
+    for part in parts:
+        data = part.encode() if isinstance(part, str) else part
+        state.update(len(data).to_bytes(8))
+        state.update(data)
+    return state.hexdigest()
+
+
+def well_formed(text: str) -> str:
+    """The text with each lone surrogate, which no encoder accepts, replaced by U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def well_formed_data(value: Any) -> Any:
+    """`well_formed`, for every string in nested containers."""
+    if isinstance(value, str):
+        return well_formed(value)
+    if isinstance(value, dict):
+        return {well_formed_data(key): well_formed_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [well_formed_data(item) for item in value]
+    return value
+
+
+def checked_name(name: str, what: str = "A name") -> str:
+    if not (isinstance(name, str) and 0 < len(name) <= NAME_CHARS and name.isprintable()):
+        shown = ascii(name)[:60]
+        raise InvalidRequest(f"{what} must be 1 to {NAME_CHARS} printable characters: {shown}")
+    return name
+
+
+def shorten(text: str, chars: int) -> str:
+    return text if len(text) <= chars else text[: chars - 1] + "…"
