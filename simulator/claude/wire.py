@@ -1,0 +1,146 @@
+"""Messages, streams and errors as Anthropic sends them."""
+
+import base64
+import secrets
+import struct
+import zlib
+from collections.abc import Iterator
+
+import msgspec
+
+from warmfront.simulator import tokens
+from warmfront.simulator.api import Stream, deltas
+from warmfront.simulator.core import Call
+from warmfront.simulator.errors import ApiError
+from warmfront.simulator.request import Json
+from warmfront.simulator.script import Fault, Reply
+
+_ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    500: "api_error",
+    529: "overloaded_error",
+}
+
+
+def error_body(error: ApiError) -> Json:
+    details = {"details": error.details} if error.details else {}
+    return {
+        "type": "error",
+        "error": {"type": _ERROR_TYPES[error.status], "message": error.message, **details},
+    }
+
+
+def too_long(prompt_tokens: int, window: int) -> str:
+    return f"prompt is too long: {prompt_tokens} tokens > {window} maximum"
+
+
+def fault_error(fault: Fault, window: int) -> ApiError:
+    match fault.kind:
+        case "rate_limit":
+            headers = {"retry-after": f"{fault.seconds:g}"}
+            return ApiError(429, "This request would exceed your rate limit.", headers=headers)
+        case "spend_limit":
+            details = {"error_code": "enforced_spend_limit_reached"}
+            return ApiError(429, "You have reached your spend limit.", details=details)
+        case "bad_key":
+            return ApiError(401, "invalid x-api-key")
+        case "prompt_too_long":
+            return ApiError(400, too_long(window + 1, window))
+        case "server_error":
+            return ApiError(500, "Internal server error")
+    return ApiError(529, "Overloaded")
+
+
+def message(call: Call, reply: Reply, thinking: Json | None, report_cache: bool) -> Json:
+    content = [thinking] if thinking else []
+    if reply.text:
+        content.append({"type": "text", "text": reply.text})
+    content += [
+        {
+            "type": "tool_use",
+            "id": f"toolu_{secrets.token_hex(12)}",
+            "name": tool_call.name,
+            "input": dict(tool_call.arguments),
+        }
+        for tool_call in reply.tool_calls
+    ]
+    usage: Json = {"input_tokens": call.prompt, "output_tokens": call.output}
+    if report_cache:
+        usage |= {
+            "input_tokens": call.uncached,
+            "cache_read_input_tokens": call.cache_read,
+            "cache_creation_input_tokens": call.cache_write_5m + call.cache_write_1h,
+            "cache_creation": {
+                "ephemeral_5m_input_tokens": call.cache_write_5m,
+                "ephemeral_1h_input_tokens": call.cache_write_1h,
+            },
+        }
+    return {
+        "id": f"msg_{secrets.token_hex(12)}",
+        "type": "message",
+        "role": "assistant",
+        "model": call.model,
+        "content": content,
+        "stop_reason": reply.stop_reason or ("tool_use" if reply.tool_calls else "end_turn"),
+        "stop_sequence": None,
+        "usage": usage,
+    }
+
+
+def stream(message: Json, platform: str) -> Stream:
+    error = error_body(ApiError(529, "Overloaded"))
+    if platform == "bedrock-legacy":
+        frames = [_aws_frame(event) for event in _events(message)]
+        return Stream(frames, _aws_frame(error), "application/vnd.amazon.eventstream")
+    return Stream([_sse(event) for event in _events(message)], _sse(error))
+
+
+def _events(message: Json) -> Iterator[Json]:
+    usage = message["usage"]
+    opening = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    yield {"type": "message_start", "message": message | opening}
+    yield {"type": "ping"}
+    for index, block in enumerate(message["content"]):
+        empty, pieces = _split(block)
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        for piece in pieces:
+            yield {"type": "content_block_delta", "index": index, "delta": piece}
+        yield {"type": "content_block_stop", "index": index}
+    yield {
+        "type": "message_delta",
+        "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None},
+        "usage": {name: count for name, count in usage.items() if name != "cache_creation"},
+    }
+    yield {"type": "message_stop"}
+
+
+def _split(block: Json) -> tuple[Json, list[Json]]:
+    """The fields that a block opens with empty, and the deltas that fill them."""
+    if block["type"] == "text":
+        return {"text": ""}, [{"type": "text_delta", "text": d} for d in deltas(block["text"])]
+    if block["type"] == "tool_use":
+        pieces = deltas(tokens.as_text(block["input"]))
+        return {"input": {}}, [{"type": "input_json_delta", "partial_json": d} for d in pieces]
+    return {"thinking": "", "signature": ""}, [
+        *({"type": "thinking_delta", "thinking": d} for d in deltas(block["thinking"])),
+        {"type": "signature_delta", "signature": block["signature"]},
+    ]
+
+
+def _sse(event: Json) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event))
+
+
+_AWS_HEADERS = b"\x0b:event-type\x07\x00\x05chunk\x0d:message-type\x07\x00\x05event"
+
+
+def _aws_frame(event: Json) -> bytes:
+    """One message of AWS's event stream encoding: lengths, CRC, headers, payload, CRC."""
+    payload = b'{"bytes":"%b"}' % base64.b64encode(msgspec.json.encode(event))
+    prelude = struct.pack(">II", 16 + len(_AWS_HEADERS) + len(payload), len(_AWS_HEADERS))
+    frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + _AWS_HEADERS + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))

@@ -1,0 +1,140 @@
+"""What a script can answer with: a reply, tool calls or a fault."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+from warmfront.simulator import tokens
+from warmfront.simulator.request import Request
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def tokens(self) -> int:
+        return tokens.count(self.name + tokens.as_text(dict(self.arguments)))
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One model turn. The two delays override the simulator's for this reply."""
+
+    text: str = ""
+    tool_calls: Sequence[ToolCall] = ()
+    thinking: str = ""
+    stop_reason: str | None = None
+    prefill_seconds: float | None = None
+    decode_seconds: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        calls = sum(call.tokens for call in self.tool_calls)
+        return tokens.count(self.thinking) + tokens.count(self.text) + calls
+
+    def cut(self, limit: int, stop_reason: str = "max_tokens") -> Self:
+        """As much as fits in `limit` tokens. A call that is cut short loses its arguments."""
+        if self.tokens <= limit:
+            return self
+        thinking = self.thinking[: limit * tokens.CHARS_PER_TOKEN]
+        limit -= tokens.count(thinking)
+        text = self.text[: limit * tokens.CHARS_PER_TOKEN]
+        limit -= tokens.count(text)
+        calls = []
+        for call in self.tool_calls:
+            if limit > 0:
+                calls.append(call if call.tokens <= limit else ToolCall(call.name))
+            limit -= call.tokens
+        return replace(
+            self, thinking=thinking, text=text, tool_calls=calls, stop_reason=stop_reason
+        )
+
+
+FaultKind = Literal[
+    "rate_limit",
+    "overloaded",
+    "server_error",
+    "bad_key",
+    "spend_limit",
+    "prompt_too_long",
+    "mid_stream_error",
+    "early_close",
+    "stall",
+    "disconnect",
+]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A failure in place of a reply. Make one with a class method."""
+
+    kind: FaultKind
+    seconds: float = 0.0
+
+    @classmethod
+    def rate_limit(cls, retry_after: float = 1.0) -> Self:
+        return cls("rate_limit", retry_after)
+
+    @classmethod
+    def overloaded(cls) -> Self:
+        return cls("overloaded")
+
+    @classmethod
+    def server_error(cls) -> Self:
+        return cls("server_error")
+
+    @classmethod
+    def bad_key(cls) -> Self:
+        return cls("bad_key")
+
+    @classmethod
+    def spend_limit(cls) -> Self:
+        return cls("spend_limit")
+
+    @classmethod
+    def prompt_too_long(cls) -> Self:
+        return cls("prompt_too_long")
+
+    @classmethod
+    def mid_stream_error(cls) -> Self:
+        """An overload that is reported inside a stream, after status 200."""
+        return cls("mid_stream_error")
+
+    @classmethod
+    def early_close(cls) -> Self:
+        """The response ends cleanly, before the reply does."""
+        return cls("early_close")
+
+    @classmethod
+    def stall(cls, seconds: float) -> Self:
+        """Silence after the first events, and then a dropped connection."""
+        return cls("stall", seconds)
+
+    @classmethod
+    def disconnect(cls) -> Self:
+        """The connection drops after the first events."""
+        return cls("disconnect")
+
+    def interrupts(self, streaming: bool) -> bool:
+        """Whether the model starts to answer, so that the call is billed."""
+        if self.kind == "mid_stream_error":
+            return streaming
+        return self.kind in ("early_close", "stall", "disconnect")
+
+
+Answer = Reply | Fault | ToolCall | list[ToolCall] | tuple[ToolCall, ...] | str
+Script = Callable[[Request], Answer]
+
+
+def normalise(answer: Answer) -> Reply | Fault:
+    if isinstance(answer, Reply | Fault):
+        return answer
+    if isinstance(answer, str):
+        return Reply(answer)
+    if isinstance(answer, ToolCall):
+        return Reply(tool_calls=[answer])
+    if isinstance(answer, list | tuple) and all(isinstance(call, ToolCall) for call in answer):
+        return Reply(tool_calls=answer)
+    raise TypeError(f"Expected a Reply, str, ToolCall, list of ToolCall or Fault, not {answer!r}")

@@ -1,0 +1,82 @@
+"""The simulator itself: both APIs behind one port."""
+
+import time
+from collections.abc import Callable
+from typing import Self
+
+from warmfront.simulator.claude.api import ClaudeApi
+from warmfront.simulator.core import Core
+from warmfront.simulator.script import Script
+from warmfront.simulator.server import Exchange, Server
+
+
+class Simulator(Core):
+    """The Anthropic and Gemini APIs, answering from a script and keeping the bill.
+
+    `clock` gives epoch seconds for cache lifetimes and storage. The two delays are real time:
+    until a response's first event, and from there to its last. `seed` fixes which of Gemini's
+    implicit cache lookups miss.
+    """
+
+    def __init__(
+        self,
+        script: Script | None = None,
+        clock: Callable[[], float] = time.time,
+        prefill_seconds: float = 0.0,
+        decode_seconds: float = 0.0,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        keep_requests: bool = True,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(script, clock, prefill_seconds, decode_seconds, keep_requests)
+        self._host = host
+        self._port = port
+        self._server: Server | None = None
+        self._claude = ClaudeApi(self)
+
+    def start(self) -> Self:
+        if self._server is None:
+            self._server = Server(self._host, self._port, self._serve)
+            self._port = self._server.server_address[1]
+        return self
+
+    def close(self) -> None:
+        """Stop serving and cut the calls in flight. The bill stays readable."""
+        if self._server is not None:
+            self._server.close()
+            self._server = None
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    @property
+    def url(self) -> str:
+        if not self._port:
+            raise RuntimeError("The simulator has no port yet. Call start() or use `with`.")
+        host = "127.0.0.1" if self._host in ("", "0.0.0.0") else self._host
+        return f"http://{host}:{self._port}"
+
+    def env(self) -> dict[str, str]:
+        """The environment variables that point both SDKs here."""
+        return {
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": "simulated",
+            "GOOGLE_GEMINI_BASE_URL": self.url,
+            "GEMINI_API_KEY": "simulated",
+        }
+
+    @property
+    def usd(self) -> float:
+        """The whole bill so far, with Gemini's cache storage up to the clock's present."""
+        return self._calls_usd
+
+    def evict(self) -> None:
+        """Drop every cache entry, as a provider may at any time."""
+        self._claude.cache.evict()
+
+    def _serve(self, exchange: Exchange) -> None:
+        self._claude.serve(exchange)
