@@ -1,0 +1,1 @@
+"""Tools: how they are presented, found and reached."""
