@@ -24,10 +24,11 @@ class Model:
     # A prompt above `long_above` tokens reprices the whole request.
     long_prices: Prices | None = None
     long_above: int = 0
+    # Whether the thinking of earlier turns stays in the prompt, billed as input.
+    keeps_thinking: bool = True
 
     # Claude
     binds_thinking: bool = False
-    keeps_thinking: bool = True
     thinking_types: tuple[str, ...] = ("adaptive", "disabled")
     allows_prefill: bool = False
     allows_forced_tools: bool = True

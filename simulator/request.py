@@ -62,7 +62,7 @@ class Request:
     @property
     def last_text(self) -> str:
         """The final block's text if it is a text block."""
-        last = self._turns[-1][-1]
+        last = self._turns[-1][-1] if self._turns else Part("user", "")
         return last.text if last.is_text else ""
 
     @property

@@ -6,6 +6,9 @@ from typing import Self
 
 from warmfront.simulator.claude.api import ClaudeApi
 from warmfront.simulator.core import Core
+from warmfront.simulator.gemini.api import ROUTE as GEMINI_ROUTE
+from warmfront.simulator.gemini.api import GeminiApi
+from warmfront.simulator.gemini.explicit import CachedContent
 from warmfront.simulator.script import Script
 from warmfront.simulator.server import Exchange, Server
 
@@ -34,6 +37,7 @@ class Simulator(Core):
         self._port = port
         self._server: Server | None = None
         self._claude = ClaudeApi(self)
+        self._gemini = GeminiApi(self, seed)
 
     def start(self) -> Self:
         if self._server is None:
@@ -72,11 +76,19 @@ class Simulator(Core):
     @property
     def usd(self) -> float:
         """The whole bill so far, with Gemini's cache storage up to the clock's present."""
-        return self._calls_usd
+        return self._calls_usd + self._gemini.explicit.storage_usd()
+
+    @property
+    def gemini_caches(self) -> dict[str, CachedContent]:
+        """The live explicit caches by name. Deleting one here deletes it on the server."""
+        return self._gemini.explicit.live()
 
     def evict(self) -> None:
         """Drop every cache entry, as a provider may at any time."""
         self._claude.cache.evict()
+        self._gemini.implicit.evict()
+        self._gemini.explicit.evict()
 
     def _serve(self, exchange: Exchange) -> None:
-        self._claude.serve(exchange)
+        api = self._gemini if GEMINI_ROUTE.fullmatch(exchange.path) else self._claude
+        api.serve(exchange)

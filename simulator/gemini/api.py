@@ -1,0 +1,136 @@
+"""The routes of the Gemini API, and the same under Vertex's paths."""
+
+import re
+from dataclasses import replace
+
+import msgspec
+
+from warmfront.simulator.api import Api
+from warmfront.simulator.core import Call, Core
+from warmfront.simulator.errors import ApiError, Rejection, rejecting_malformed
+from warmfront.simulator.gemini import wire
+from warmfront.simulator.gemini.explicit import CachedContent, ExplicitCaches
+from warmfront.simulator.gemini.implicit import ImplicitCache, page_keys
+from warmfront.simulator.gemini.prompt import Prompt, fields
+from warmfront.simulator.models import base_name
+from warmfront.simulator.request import Json
+from warmfront.simulator.script import Fault
+from warmfront.simulator.server import Exchange
+
+ROUTE = re.compile(
+    r"/(?P<version>v1|v1alpha|v1beta1?)/(?P<project>projects/[^/]+/locations/[^/]+/)?"
+    r"(?:cachedContents(?P<cache>/[^/]+)?"
+    r"|(?P<publisher>publishers/google/)?models/(?P<model>[^/:]+)"
+    r":(?:generateContent|(?P<stream>streamGenerateContent)))"
+)
+
+
+class GeminiApi(Api):
+    def __init__(self, core: Core, seed: int) -> None:
+        super().__init__(core)
+        self.implicit = ImplicitCache(core, seed)
+        self.explicit = ExplicitCaches(core)
+
+    def error_body(self, error: ApiError) -> Json:
+        return wire.error_body(error)
+
+    def fault_error(self, fault: Fault, window: int) -> ApiError:
+        return wire.fault_error(fault, window)
+
+    def route(self, exchange: Exchange) -> None:
+        route = ROUTE.fullmatch(exchange.path)
+        if route is None or (route["model"] and exchange.method != "POST"):
+            raise ApiError(404, f"The simulator does not serve {exchange.method} {exchange.path}")
+        headers = exchange.headers
+        if not (headers.keys() & {"x-goog-api-key", "authorization"} or "key" in exchange.query):
+            raise ApiError(403, "Method doesn't allow unregistered callers. Please use an API key.")
+        stable = route["version"] == "v1" and not (route["project"] or route["publisher"])
+        if stable and (not route["model"] or "preview" in route["model"]):
+            raise ApiError(404, f"{exchange.path} is not found for API version v1. Use v1beta.")
+        if route["model"]:
+            self._generate(exchange, route["model"], bool(route["stream"]), stable)
+            return
+        with rejecting_malformed():
+            collection = f"{route['project'] or ''}cachedContents"
+            result = self._manage_caches(exchange, collection, route["cache"])
+        exchange.send(200, result)
+
+    def _manage_caches(self, exchange: Exchange, collection: str, suffix: str | None) -> Json:
+        caches = self.explicit
+        name = collection + (suffix or "")
+        match exchange.method, bool(suffix):
+            case "POST", False:
+                return caches.create(name, fields(exchange.json()), exchange.headers).metadata()
+            case "GET", False:
+                return caches.page(name, fields(exchange.query))
+            case "GET", True:
+                return caches.get(name).metadata()
+            case "PATCH", True:
+                return caches.update(name, fields(exchange.json())).metadata()
+            case "DELETE", True:
+                caches.delete(name)
+                return {}
+        raise ApiError(404, f"The simulator does not serve {exchange.method} {exchange.path}")
+
+    def _cache_for(self, source: Json, name: str, stable: bool) -> CachedContent | None:
+        if "cachedContent" not in source:
+            return None
+        if stable:
+            raise Rejection('Unknown name "cachedContent" in API version v1. Use v1beta.')
+        if any(source.get(field) for field in ("systemInstruction", "tools", "toolConfig")):
+            raise Rejection(
+                "CachedContent can not be used with GenerateContent request setting "
+                "system_instruction, tools or tool_config."
+            )
+        cache = self.explicit.get(source["cachedContent"])
+        if base_name(cache.model) != base_name(name):
+            raise Rejection(
+                f"Model used by GenerateContent request ({name}) and CachedContent "
+                f"({cache.model}) has to be the same."
+            )
+        return cache
+
+    def _generate(self, exchange: Exchange, name: str, streaming: bool, stable: bool) -> None:
+        now = self.core.clock()
+        body = exchange.json()
+        model = self.core.find_model(name)
+        with rejecting_malformed():
+            source = fields(body)
+            if not source.get("contents"):
+                raise Rejection("contents is not specified.")
+            config = fields(source.get("generationConfig"))
+            show_thoughts = bool(fields(config.get("thinkingConfig")).get("includeThoughts"))
+            limit = min(int(config.get("maxOutputTokens", model.max_output)), model.max_output)
+            if limit < 1:
+                raise Rejection("max_output_tokens must be positive.")
+            if cache := self._cache_for(source, name, stable):
+                contents = [*cache.source.get("contents", ()), *source["contents"]]
+                source = cache.source | {"contents": contents}
+            prompt = Prompt(source, model, complete=True)
+        if prompt.tokens > model.window:
+            raise Rejection(wire.too_long(prompt.tokens, model.window))
+        # What follows an explicit cache is not cached implicitly.
+        keys = [] if cache else page_keys(name, prompt)
+        read = cache.tokens if cache else self.implicit.look_up(keys, model.min_cache_tokens, now)
+
+        request = prompt.request(name, body, exchange.headers)
+        whole, fault = self.think(exchange, request, streaming, model.window)
+        reply = whole.cut(limit)
+        # Gemini sends a function call whole or not at all.
+        pairs = zip(reply.tool_calls, whole.tool_calls, strict=False)
+        reply = replace(reply, tool_calls=[sent for sent, meant in pairs if sent is meant])
+        call = Call(
+            "reply",
+            "gemini",
+            name,
+            now,
+            request,
+            uncached=prompt.tokens - read,
+            cache_read=read,
+            output=min(whole.tokens, limit),
+        )
+        response = wire.response(call, reply, show_thoughts, self.core.report_cache_usage)
+        self.implicit.commit(keys, now)
+        self.core.bill(call, model)
+        encoded = wire.stream(response) if streaming else msgspec.json.encode(response)
+        self.deliver(exchange, encoded, call, reply, fault)
