@@ -1,4 +1,4 @@
-"""An MCP server, as a worker declares it. Only its name ever travels through Redis."""
+"""An MCP server, as a worker declares it. Its command and secrets stay on the worker."""
 
 from __future__ import annotations
 

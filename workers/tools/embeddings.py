@@ -70,14 +70,13 @@ def _load(model: str) -> Embed:
     import numpy
     import onnxruntime
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+    from tokenizers import Tokenizer, Truncation
 
     folder = Path(model).expanduser()
     local = folder.is_absolute() or folder.is_dir()
     vocabulary, weights = (str(folder / f) if local else hf_hub_download(model, f) for f in FILES)
-    tokenizer = Tokenizer.from_file(vocabulary)
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(MAX_TOKENS)
+    tokenizer = Tokenizer.from_file(vocabulary).compile()
+    truncation = Truncation(max_length=MAX_TOKENS)
     options = onnxruntime.SessionOptions()
     # The default is a spinning thread per core of the host, whatever the container's limit.
     options.intra_op_num_threads = 1
@@ -87,7 +86,8 @@ def _load(model: str) -> Embed:
     # Agents share tools, and a changed list keeps most of its own.
     @lru_cache(maxsize=16_384)
     def embed(text: str) -> Any:
-        ids = numpy.array([tokenizer.encode(well_formed(text)).ids], dtype=numpy.int64)
+        encoded = tokenizer.encode(well_formed(text), padding=None, truncation=truncation)
+        ids = numpy.array([encoded.ids], dtype=numpy.int64)
         feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         vector = session.run(None, {name: feed[name] for name in inputs})[0][0].mean(axis=0)
         return vector / numpy.linalg.norm(vector)

@@ -53,8 +53,7 @@ def tools_from(
             tools[name] = Tool(
                 name=name,
                 description=remote.description or remote.title or "",
-                # Some servers write their keys in another order each time that they start.
-                input_schema=json.loads(json.dumps(remote.input_schema, sort_keys=True)),
+                input_schema=current_schema(remote.input_schema),
                 function=function_for(remote.name),
                 read_only=read_only,
                 idempotent=read_only or bool(hints and hints.idempotent_hint),
@@ -69,6 +68,25 @@ def tools_from(
             problem = shorten(" ".join(str(error).split()), 300)
             logger.warning("MCP server %r: left out %r: %s", server.name, remote.name, problem)
     return [tools[name] for name in sorted(tools)]
+
+
+def current_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """In JSON Schema 2020-12, which providers ask for and many servers predate."""
+
+    def upgrade(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("type") in ("integer", "number"):
+            for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+                if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
+                    node[flag] = node.pop(bound)
+        elif node.get("type") == "array" and isinstance(node.get("items"), list):
+            node["prefixItems"] = node.pop("items")
+            node["items"] = node.pop("additionalItems", True)
+        # Some servers write their keys in another order each time that they start.
+        return dict(sorted(node.items()))
+
+    upgraded: dict[str, Any] = json.loads(json.dumps(schema), object_hook=upgrade)
+    upgraded.pop("$schema", None)
+    return upgraded
 
 
 def output_of(result: types.CallToolResult) -> Output:

@@ -14,9 +14,12 @@ import httpx2
 from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 
 from warmfront.shared import limits
 from warmfront.shared.mcp import McpServer
+
+RESUBSCRIBE_SECONDS = 5
 
 
 class Link:
@@ -85,9 +88,7 @@ class Link:
         # Waiters hear of a time-out at once, while a stuck process takes seconds to stop.
         late = NotConnected(f"no answer within {seconds:g} s")
         timer = asyncio.get_running_loop().call_later(seconds, connection.fail, late)
-        transport = (
-            _stdio(self._server, connection) if self._server.command else _http(self._server)
-        )
+        transport = (_stdio if self._server.command else _http)(self._server, connection)
         client = Client(
             transport, message_handler=on_message, cache=None, validate_tool_results=False
         )
@@ -99,13 +100,27 @@ class Link:
                     timer.cancel()
                     if not connection.ready.done():
                         connection.ready.set_result(client)
-                    group.start_soon(_listen, client, on_message)
+                    group.start_soon(self._subscribe, client, changed)
                     await self._follow(client, changed)
         except Exception as error:
-            connection.fail(NotConnected(cause_of(error)))
+            connection.fail(NotConnected(connection.http_error or cause_of(error)))
         finally:
             timer.cancel()
             connection.fail(NotConnected("the connection closed"))
+
+    async def _subscribe(self, client: Client, changed: asyncio.Event) -> None:
+        """Newer servers announce changes only to subscribers. Older ones refuse to be asked."""
+        with suppress(ListenNotSupportedError, MCPError):
+            while True:
+                with suppress(ConnectionClosedError, SubscriptionLost):
+                    async with client.listen(tools_list_changed=True) as changes:
+                        # Catches up on what changed while there was no subscription.
+                        changed.set()
+                        async for _ in changes:
+                            self._fresh_until = 0.0
+                            changed.set()
+                self._fresh_until = 0.0
+                await asyncio.sleep(RESUBSCRIBE_SECONDS)
 
     async def _follow(self, client: Client, changed: asyncio.Event) -> None:
         while await changed.wait():
@@ -137,6 +152,7 @@ class _Connection:
         self.ready: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self.scope = anyio.CancelScope()
         self.retired = False
+        self.http_error = ""
 
     def retire(self, grace_seconds: float) -> None:
         self.retired = True
@@ -171,14 +187,6 @@ async def _all_tools(client: Client) -> list[types.Tool]:
     return tools
 
 
-async def _listen(client: Client, on_message: Callable[[object], Any]) -> None:
-    """Newer servers announce changes only to subscribers. The others need no subscription."""
-    with suppress(MCPError, RuntimeError, TimeoutError):
-        async with client.listen(tools_list_changed=True) as changes:
-            async for _ in changes:
-                await on_message(types.ToolListChangedNotification())
-
-
 @asynccontextmanager
 async def _stdio(server: McpServer, connection: _Connection) -> AsyncIterator[Any]:
     parameters = StdioServerParameters(
@@ -203,10 +211,17 @@ async def _stdio(server: McpServer, connection: _Connection) -> AsyncIterator[An
 
 
 @asynccontextmanager
-async def _http(server: McpServer) -> AsyncIterator[Any]:
+async def _http(server: McpServer, connection: _Connection) -> AsyncIterator[Any]:
+    async def note_status(response: httpx2.Response) -> None:
+        # The SDK's error leaves out the status, which is all that points to a wrong key or path.
+        if response.request.method == "POST":
+            code = response.status_code
+            connection.http_error = f"HTTP {code} {response.reason_phrase}" if code > 400 else ""
+
     async with (
         httpx2.AsyncClient(
             headers=server.headers,
+            event_hooks={"response": [note_status]},
             timeout=httpx2.Timeout(None, connect=server.connect_seconds),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
         ) as http,

@@ -13,7 +13,9 @@ SOURCE_SEPARATOR = "__"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"([{_UNSPACED}]+)|([^\W_{_UNSPACED}]+)")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_SUFFIX = re.compile(r"(?<=.{3})(?:ations?|ions?|ings?|ate[ds]?|ie[ds]|e[ds]|(?<![sui])s|[ey])$")
+_SUFFIX = re.compile(
+    r"(?<=.{3})(?:ations?|ions?|y?ings?|ate[ds]?|ie[ds]|yed|ys|e[ds]|(?<![sui])s|[ey])$"
+)
 _FILLER = frozenset(
     re.findall(
         r"\w+",
