@@ -76,6 +76,8 @@ class Agent(Definition):
             for name, count in Counter(item.name for item in named).items():
                 if count > 1:
                     raise ValueError(f"{count} {what} are named {name!r}")
+        if isinstance(self.thinking, int) and self.thinking >= self.max_tokens:
+            raise ValueError("max_tokens includes thinking, so it must be larger than thinking")
         limits.require_within("levels of delegation", self.depth, limits.DELEGATION_DEPTH)
         return self
 
@@ -89,7 +91,9 @@ class Agent(Definition):
         parts = [self.instructions, self.role]
         if self.output is not None:
             schema = json.dumps(schema_of(self.output), ensure_ascii=False)
-            parts.append(f"Give your final answer as JSON alone, valid under this schema:\n{schema}")
+            parts.append(
+                f"Give your final answer as JSON alone, valid under this schema:\n{schema}"
+            )
         return "\n\n".join(part for part in parts if part.strip())
 
     def delegate(self, name: str) -> Agent | None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Struct
 from pydantic import AfterValidator, Field
 
-from warmfront.shared.definition import Definition
+from warmfront.shared.definition import Definition, Name
 
 Tokens = Annotated[int, Field(ge=0)] | None
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
@@ -29,7 +29,7 @@ class Budget(Definition):
 
     @classmethod
     def unlimited(cls) -> Budget:
-        return cls(tokens_per_run=None, tokens_per_hour=None, tokens_per_day=None)
+        return cls(**dict.fromkeys(cls.model_fields))
 
     def stated(self) -> Budget:
         """This budget without the defaults."""
@@ -51,14 +51,12 @@ class Scope(Struct, frozen=True):
     caps: dict[str, float] = {}
 
 
-def per_run(caps: dict[str, float]) -> dict[str, float]:
-    return {name: cap for name, cap in caps.items() if name.endswith("_run")}
+class Tenant(Definition):
+    """A customer whose spending is reported apart, and capped across all of its jobs."""
 
+    name: Name
+    budget: StatedBudget = Field(default_factory=Budget.unlimited)
 
-def rolling(caps: dict[str, float]) -> dict[str, float]:
-    return {name: cap for name, cap in caps.items() if not name.endswith("_run")}
-
-
-def tightest(*all_caps: dict[str, float]) -> dict[str, float]:
-    names = {name for caps in all_caps for name in caps}
-    return {name: min(caps[name] for caps in all_caps if name in caps) for name in sorted(names)}
+    def __init__(self, name: str, budget: Budget | None = None) -> None:
+        fields: dict[str, Any] = {"name": name, "budget": budget or Budget.unlimited()}
+        super().__init__(**fields)

@@ -29,7 +29,7 @@ class BaseStep(Definition):
     """Whether the step waits for a person before it starts."""
 
     def __init__(self, name: str | None = None, /, **fields: Any) -> None:
-        super().__init__(**fields) if name is None else super().__init__(name=name, **fields)
+        super().__init__(**(fields if name is None else dict(name=name, **fields)))
 
 
 class Step(BaseStep):

@@ -39,7 +39,7 @@ def describe_function(function: Callable[..., Any]) -> dict[str, Any]:
     def collect(**arguments: Any) -> dict[str, Any]:
         return arguments
 
-    converter: TypeAdapter[Any] = TypeAdapter(collect)
+    converter: TypeAdapter[Any] = TypeAdapter(collect)  # type: ignore[arg-type]
 
     @functools.wraps(function)
     def call(**arguments: Any) -> Any:
@@ -56,7 +56,7 @@ def describe_function(function: Callable[..., Any]) -> dict[str, Any]:
         if documented.arg_name in schema["properties"] and documented.description:
             described = schema["properties"][documented.arg_name]
             described.setdefault("description", documented.description)
-    returns = docstring.returns and docstring.returns.description
+    returns = docstring.returns.description if docstring.returns else None
     paragraphs = [(docstring.description or "").strip(), returns and f"Returns: {returns}"]
     return {
         "name": function.__name__,

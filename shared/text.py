@@ -50,3 +50,10 @@ def checked_name(name: str, what: str = "A name") -> str:
 
 def shorten(text: str, chars: int) -> str:
     return text if len(text) <= chars else text[: chars - 1] + "…"
+
+
+def tagged(tag: str, text: str, name: str | None = None) -> str:
+    """The text between tags that it cannot close."""
+    label = f' name="{name}"' if name else ""
+    body = text.replace(f"</{tag}>", f"<\\/{tag}>")
+    return f"<{tag}{label}>\n{body}\n</{tag}>"

@@ -6,8 +6,7 @@ from typing import Self
 
 from warmfront.simulator.claude.api import ClaudeApi
 from warmfront.simulator.core import Core
-from warmfront.simulator.gemini.api import ROUTE as GEMINI_ROUTE
-from warmfront.simulator.gemini.api import GeminiApi
+from warmfront.simulator.gemini.api import ROUTE as GEMINI_ROUTE, GeminiApi
 from warmfront.simulator.gemini.explicit import CachedContent
 from warmfront.simulator.script import Script
 from warmfront.simulator.server import Exchange, Server

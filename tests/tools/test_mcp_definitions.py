@@ -1,8 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given, seed, settings
-from hypothesis import strategies as st
+from hypothesis import given, seed, settings, strategies as st
 from mcp import types
 
 from warmfront.shared.mcp import McpServer

@@ -2,8 +2,7 @@ import random
 
 import msgspec
 import pytest
-from hypothesis import given, seed, settings
-from hypothesis import strategies as st
+from hypothesis import given, seed, settings, strategies as st
 
 from warmfront.shared.messages import ToolDef
 from warmfront.shared.policies import ToolPolicy

@@ -1,0 +1,80 @@
+"""The worker that a client runs in its own process, for its own jobs."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from warmfront.orchestrator.backend import Backend
+from warmfront.shared.agent import Agent
+from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.mcp import McpServer
+from warmfront.shared.policies import Layer
+from warmfront.shared.tools import Tool
+
+if TYPE_CHECKING:
+    from warmfront.orchestrator.worker import Worker
+
+FIRST_PRUNE = 256
+
+
+class Embedded:
+    """The worker starts with the first job, so a client that only reads pays nothing for it."""
+
+    def __init__(self, backend: Backend, servers: Sequence[McpServer]) -> None:
+        self._backend, self._servers = backend, servers
+        self._environment = dict(os.environ)
+        self._casts: dict[str, Sequence[Agent]] = {}
+        self._prune_at = FIRST_PRUNE
+        self._lock = threading.Lock()
+        self._worker: Worker | None = None
+
+    def take(self, job: str, cast: Sequence[Agent] | None) -> None:
+        """Be ready to run this job, with these agents' functions."""
+        for agent in cast or ():
+            self._check(agent)
+        with self._lock:
+            if len(self._casts) >= self._prune_at:
+                self._prune()
+            if cast is not None:
+                self._casts[job] = cast
+            if self._worker is None:
+                from warmfront.orchestrator.worker import JobCode, Worker
+
+                code = JobCode(self._casts)
+                self._worker = Worker(self._backend, code, self._servers, self._environment)
+                self._worker.start()
+
+    def offer(self, job: str, cast: Sequence[Agent]) -> None:
+        """Functions for a job of another client's, in case it has to be adopted."""
+        with self._lock:
+            self._casts.setdefault(job, cast)
+
+    def run_due(self) -> None:
+        if self._worker:
+            self._worker.upkeep.run_due()
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.stop()
+
+    def _check(self, agent: Agent) -> None:
+        self._backend.waves.catalogue.capabilities(agent.model)
+        with_code: list[Tool | Layer] = [*agent.tools, *agent.context.layers]
+        for needed in with_code:
+            if needed.function is None:
+                raise InvalidRequest(f"{needed.name!r} of agent {agent.name!r} has no function.")
+        for delegate in agent.delegates:
+            self._check(delegate)
+
+    def _prune(self) -> None:
+        """Closures go with their jobs, unless the job could be resumed."""
+        # The newest may not have been stored yet.
+        older = list(self._casts)[: -FIRST_PRUNE // 2]
+        records = self._backend.store.jobs.records(older)
+        needed = {record.spec.id for record in records if record.status != "succeeded"}
+        for job in set(older) - needed:
+            del self._casts[job]
+        self._prune_at = FIRST_PRUNE + 2 * len(needed)

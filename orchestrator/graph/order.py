@@ -1,0 +1,149 @@
+"""Whether a pipeline's steps fit together, and which of them can run."""
+
+from __future__ import annotations
+
+import graphlib
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from warmfront.orchestrator.graph.templates import ITEM_NAMES, follow, paths_in, root_of
+from warmfront.shared import limits
+from warmfront.shared.agent import schema_of
+from warmfront.shared.errors import InvalidRequest, did_you_mean
+from warmfront.shared.pipeline import Debate, Pipeline, Step
+from warmfront.shared.work import StepState
+
+AnyStep = Step | Debate
+
+
+class StepError(InvalidRequest):
+    """A mistake in one field of one step."""
+
+    def __init__(self, step: str, field: str, problem: str) -> None:
+        super().__init__(f"Step {step!r}: {problem}")
+        self.step = step
+        self.field = field
+
+
+def waves(pipeline: Pipeline) -> list[list[str]]:
+    """The steps by how far they are from the start. Refuses a graph that cannot run."""
+    names = Counter(step.name for step in pipeline.steps)
+    for step in pipeline.steps:
+        if names[step.name] > 1:
+            raise StepError(step.name, "name", "another step has this name.")
+        if step.name in ITEM_NAMES:
+            raise StepError(step.name, "name", "maps use this name for the current item.")
+        for need in step.needs:
+            if need not in names:
+                problem = f"it needs {need!r}, and there is no such step."
+                raise StepError(step.name, "needs", problem + did_you_mean(need, names))
+    sorter = graphlib.TopologicalSorter({step.name: step.needs for step in pipeline.steps})
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        raise StepError(cycle[0], "needs", f"it is in a cycle: {' -> '.join(cycle)}.") from None
+    found, position = [], {name: n for n, name in enumerate(names)}
+    while ready := sorter.get_ready():
+        found.append(sorted(ready, key=position.__getitem__))
+        sorter.done(*ready)
+    return found
+
+
+def map_source(step: AnyStep) -> str | None:
+    return step.map_over.strip("{} ") if isinstance(step, Step) and step.map_over else None
+
+
+def check(pipeline: Pipeline, inputs: Mapping[str, Any] | None) -> None:
+    """With no inputs, only what can be checked without them."""
+    steps = {step.name: step for step in pipeline.steps}
+    ancestors: dict[str, set[str]] = {}
+    for name in (name for wave in waves(pipeline) for name in wave):
+        ancestors[name] = set(steps[name].needs).union(
+            *map(ancestors.__getitem__, steps[name].needs)
+        )
+    if clash := sorted(steps.keys() & (inputs or {}).keys()):
+        raise InvalidRequest(f"{clash[0]!r} is both an input and a step. Rename one of them.")
+    for path in paths_in(pipeline.brief):
+        if root_of(path) in steps:
+            raise InvalidRequest(f"The brief comes before every step, so it cannot use {path!r}.")
+        _input_at(path, inputs, steps)
+
+    for step in pipeline.steps:
+        if not step.task.strip():
+            raise StepError(step.name, "task", "its task is empty.")
+        source = map_source(step)
+        uses = [
+            ("task", p) for p in paths_in(step.task) if not (source and root_of(p) in ITEM_NAMES)
+        ]
+        for field, path in [*uses, *([("map_over", source)] if source else [])]:
+            try:
+                if root_of(path) in steps:
+                    _check_output(path, steps[root_of(path)], ancestors[step.name])
+                else:
+                    value = _input_at(path, inputs, steps)
+                    if field == "map_over" and inputs is not None:
+                        check_items(step, value)
+            except InvalidRequest as error:
+                raise StepError(step.name, field, str(error)) from None
+
+
+def check_items(step: AnyStep, items: Any) -> None:
+    if not isinstance(items, list):
+        raise InvalidRequest(f"map_over needs a list, and {map_source(step)!r} is not one.")
+    limits.require_within("items in a map", len(items), limits.MAP_ITEMS)
+    paths = [path for path in paths_in(step.task) if path.startswith("item.")]
+    for index, item in enumerate(items if paths else ()):
+        try:
+            for path in paths:
+                follow(item, path)
+        except InvalidRequest as error:
+            raise InvalidRequest(f"at index {index} of {map_source(step)!r}, {error}") from None
+
+
+def _input_at(path: str, inputs: Mapping[str, Any] | None, steps: Mapping[str, AnyStep]) -> Any:
+    name = root_of(path)
+    if inputs is None:
+        return None
+    if name not in inputs:
+        raise InvalidRequest(
+            f"The input {name!r} is missing.{did_you_mean(name, [*inputs, *steps])}"
+        )
+    return follow(inputs[name], path)
+
+
+def _check_output(path: str, source: AnyStep, ancestors: set[str]) -> None:
+    if source.name not in ancestors:
+        raise InvalidRequest(f"it uses {source.name!r}, so it must list that step in needs.")
+    field = [*path.split("."), None][1]
+    if field is None or map_source(source):
+        return
+    speaker = source.judge if isinstance(source, Debate) else source.cast[0]
+    if speaker is None or speaker.output is None:
+        raise InvalidRequest(f"it uses {path!r}, and {source.name!r} has no output type.")
+    fields = schema_of(speaker.output).get("properties")
+    if fields and field not in fields:
+        raise InvalidRequest(f"{source.name} has no field {field!r}.{did_you_mean(field, fields)}")
+
+
+def has_ended(state: StepState) -> bool:
+    return state.status in ("succeeded", "failed", "skipped")
+
+
+def barrier_is_met(step: AnyStep, states: Mapping[str, StepState]) -> bool:
+    """A map counts as the share of its items that succeeded."""
+    needs = [states[need] for need in step.needs]
+    met = sum(
+        1 if s.status == "succeeded" else s.succeeded / max(s.runs, 1) if s.kind == "map" else 0
+        for s in needs
+    )
+    if step.barrier == "all" or not needs:
+        return met == len(needs)
+    return met > len(needs) / 2 if step.barrier == "majority" else met > 0
+
+
+def tolerates_failure_of(pipeline: Pipeline, name: str) -> bool:
+    """Whether the job goes on: by its policy, or because all that need the step can do without."""
+    barriers = {step.barrier for step in pipeline.steps if name in step.needs}
+    return pipeline.on_failure == "continue" or bool(barriers and "all" not in barriers)

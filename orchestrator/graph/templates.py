@@ -1,0 +1,54 @@
+"""`{{name.field}}` placeholders. They are filled in one pass, so a value is never a template."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from warmfront.shared.errors import InvalidRequest, did_you_mean
+
+ITEM_NAMES = ("item", "index")
+_PLACEHOLDER = re.compile(r"\\(\{\{)|\{\{\s*(\w[\w-]*(?:\.[\w-]+)*)\s*\}\}")
+
+
+def paths_in(template: str) -> list[str]:
+    return list(dict.fromkeys(match[2] for match in _PLACEHOLDER.finditer(template) if match[2]))
+
+
+def root_of(path: str) -> str:
+    return path.partition(".")[0]
+
+
+def fill(template: str, text_for: Callable[[str], str]) -> str:
+    r"""`\{{` stands for two plain braces."""
+    return _PLACEHOLDER.sub(lambda match: match[1] or text_for(match[2]), template)
+
+
+def split_before_item(template: str) -> tuple[str, str]:
+    """The whole lines that are the same for every item of a map, and the rest."""
+    for match in _PLACEHOLDER.finditer(template):
+        if match[2] and root_of(match[2]) in ITEM_NAMES:
+            cut = template.rfind("\n", 0, match.start()) + 1
+            return template[:cut], template[cut:]
+    return "", template
+
+
+def follow(value: Any, path: str) -> Any:
+    """The part of `value`, which is the path's root, that the rest of the path names."""
+    reached, *fields = path.split(".")
+    for field in fields:
+        if isinstance(value, dict) and field in value:
+            value = value[field]
+        elif isinstance(value, list) and field.isdecimal() and int(field) < len(value):
+            value = value[int(field)]
+        else:
+            hint = did_you_mean(field, value) if isinstance(value, dict) else ""
+            raise InvalidRequest(f"{reached} has no field {field!r}.{hint}")
+        reached += f".{field}"
+    return value
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,169 @@
+"""Checks what a caller submits, and turns it into what is stored."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, TypedDict, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import PydanticSerializationError, to_json
+
+from warmfront.orchestrator.backend import Backend
+from warmfront.shared import limits
+from warmfront.shared.agent import Agent
+from warmfront.shared.attachments import Attachment
+from warmfront.shared.budget import Tenant
+from warmfront.shared.definition import Definition, Name, Prose, Seconds
+from warmfront.shared.errors import InvalidRequest, LimitExceeded, did_you_mean
+from warmfront.shared.messages import media_for
+from warmfront.shared.pipeline import Pipeline
+from warmfront.shared.scopes import job_scopes
+from warmfront.shared.store.connection import Op, pack
+from warmfront.shared.text import digest, well_formed, well_formed_data
+from warmfront.shared.tools import Trust
+from warmfront.shared.work import Ask, JobKind, JobSpec
+
+JOB_ID_CHARS = 20
+M = TypeVar("M", bound=BaseModel)
+
+
+class JobOptions(TypedDict, total=False):
+    labels: Mapping[str, str]
+    tenant: str | Tenant
+    timeout_seconds: float
+    idempotency_key: str
+    """The same key and request again returns the first job, for as long as that is stored."""
+
+
+class MessageOptions(JobOptions, total=False):
+    """What changes from message to message. It is stored with the message, in its preamble."""
+
+    attachments: Sequence[Attachment]
+    metadata: Mapping[str, Any]
+    channel: str
+    retrieved: Sequence[str]
+    skills: Mapping[str, str]
+    trust: Trust
+
+
+class CheckedJobOptions(Definition):
+    labels: Annotated[dict[Name, Name], Field(max_length=limits.LABELS)] = Field(
+        default_factory=dict
+    )
+    tenant: Tenant | Name | None = None
+    timeout_seconds: Seconds | None = None
+    idempotency_key: Name | None = None
+
+
+class CheckedMessageOptions(CheckedJobOptions):
+    attachments: Annotated[tuple[Attachment, ...], Field(max_length=limits.ATTACHMENTS)] = ()
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    channel: Name | None = None
+    retrieved: tuple[Prose, ...] = ()
+    skills: dict[Name, Prose] = Field(default_factory=dict)
+    trust: Trust | None = None
+
+
+def checked(model: type[M], options: Mapping[str, Any]) -> M:
+    try:
+        return model(**options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        hint = "" if name in model.model_fields else did_you_mean(name, model.model_fields)
+        raise InvalidRequest(f"{name!a}: {problem['msg']}.{hint}") from None
+
+
+def json_of(what: str, value: Any) -> bytes:
+    """Dates, UUIDs, dataclasses and models become what JSON has for them."""
+    try:
+        _require_shallow(what, value)
+        data = to_json(well_formed_data(value), inf_nan_mode="strings")
+    except PydanticSerializationError as error:
+        raise InvalidRequest(f"{what} cannot be stored as JSON: {error}") from None
+    limits.require_within(f"bytes in {what}", len(data), limits.INPUT_BYTES)
+    return data
+
+
+def _require_shallow(what: str, value: Any) -> None:
+    level = [value]
+    for _ in range(limits.INPUT_DEPTH):
+        nested = (v.values() if isinstance(v, dict) else v for v in level)
+        containers = (v for values in nested for v in values if isinstance(v, dict | list | tuple))
+        if not (level := list({id(container): container for container in containers}.values())):
+            return
+    raise LimitExceeded(f"{what} nest more than {limits.INPUT_DEPTH} levels deep.")
+
+
+class Submission:
+    """One job on its way to the store, with the content that it holds."""
+
+    def __init__(self, backend: Backend, options: CheckedJobOptions, session: str | None) -> None:
+        self._backend, self._options, self._session = backend, options, session
+        self._tenant = Tenant(options.tenant) if isinstance(options.tenant, str) else options.tenant
+        key, tenant = options.idempotency_key, self._tenant.name if self._tenant else ""
+        self.id = (digest(key, tenant, session or "") if key else uuid.uuid4().hex)[:JOB_ID_CHARS]
+        self._holds: dict[str, Op] = {}
+        self._agents: dict[int, tuple[Agent, str]] = {}
+
+    def hold(self, data: bytes) -> str:
+        owner = f"session:{self._session}" if self._session else f"job:{self.id}"
+        ref, operation = self._backend.store.blobs.hold(owner, data)
+        self._holds[ref] = operation
+        return ref
+
+    def hold_agent(self, agent: Agent) -> str:
+        if id(agent) not in self._agents:
+            self._agents[id(agent)] = agent, self.hold(agent.model_dump_json().encode())
+        return self._agents[id(agent)][1]
+
+    def ask(self, text: str, options: CheckedMessageOptions) -> Ask:
+        if not isinstance(text, str):
+            raise InvalidRequest(f"A message is text, and this is {type(text).__name__}.")
+        metadata = json_of("the metadata", options.metadata)
+        size = sum(map(len, [text, metadata, *options.retrieved, *options.skills.values()]))
+        limits.require_within("characters in a message", size, limits.MESSAGE_CHARS)
+        if not (text.strip() or options.attachments):
+            raise InvalidRequest("The message is empty.")
+        for attachment in options.attachments:
+            self.hold(attachment.data)
+        return Ask(
+            text=well_formed(text),
+            media=tuple(map(media_for, options.attachments)),
+            metadata=metadata.decode() if options.metadata else "",
+            channel=options.channel,
+            retrieved=options.retrieved,
+            skills=options.skills,
+            trust=options.trust,
+        )
+
+    def store(
+        self,
+        kind: JobKind,
+        definition: Agent | Pipeline,
+        request: object,
+        ops: Sequence[Op] = (),
+        **blobs: str,
+    ) -> None:
+        """`request` is what a repeated submit must agree in."""
+        settings, options = self._backend.settings, self._options
+        pipeline = definition if isinstance(definition, Pipeline) else None
+        stagger = pipeline.stagger_seconds if pipeline else None
+        timeout = pipeline.timeout_seconds if pipeline else None
+        spec = JobSpec(
+            id=self.id,
+            kind=kind,
+            name=definition.name,
+            scopes=job_scopes(self.id, pipeline, self._tenant, settings.budget),
+            labels=options.labels,
+            tenant=self._tenant.name if self._tenant else None,
+            session=self._session,
+            stagger_seconds=settings.stagger_seconds if stagger is None else stagger,
+            timeout_seconds=options.timeout_seconds or timeout,
+            **blobs,
+        )
+        agreed = digest(definition.name, pack(request))[:32]
+        self._backend.store.jobs.create(
+            spec, self._backend.queue, agreed, [*self._holds.values(), *ops]
+        )

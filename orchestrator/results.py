@@ -1,0 +1,115 @@
+"""What a job produced, and what it cost."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from warmfront.orchestrator.collection import NOT_STARTED
+from warmfront.orchestrator.graph.templates import as_text
+from warmfront.orchestrator.values import outcomes_of, value_of
+from warmfront.shared.errors import Failure
+from warmfront.shared.events import Event
+from warmfront.shared.store import Store, ledger
+from warmfront.shared.store.jobs import JobRecord
+from warmfront.shared.usage import Usage
+from warmfront.shared.work import JobStatus, Outcome, StepState, StepStatus
+
+OutputModels = Mapping[str, type[BaseModel]]
+
+
+@dataclass(frozen=True)
+class Item:
+    """One item of a map, or one turn of a debate."""
+
+    text: str = ""
+    data: Any = None
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class StepResult:
+    status: StepStatus
+    usage: Usage
+    text: str = ""
+    data: Any = None
+    """The typed result: an instance of the model, or plain JSON. For a map, a list."""
+    failure: Failure | None = None
+    items: list[Item] = field(default_factory=list, repr=False)
+
+
+@dataclass(frozen=True)
+class Result:
+    job_id: str
+    status: JobStatus
+    text: str
+    """The agent's answer, or that of a pipeline's last step. So is `data`."""
+    data: Any
+    usage: Usage
+    outputs: dict[str, StepResult] = field(repr=False)
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """Where a job's dollars went. `usage` has the shares and the cost without caching."""
+
+    usage: Usage
+    by_step: dict[str, Usage]
+    by_kind: dict[str, Usage]
+    breaks: list[Event]
+
+
+def read_report(store: Store, record: JobRecord) -> Report:
+    spent = record.spending
+    breaks = store.jobs.breaks(record.spec.id)
+    return Report(ledger.total(spent), ledger.by_name(spent), ledger.by_kind(spent), breaks)
+
+
+def read_result(store: Store, record: JobRecord, models: OutputModels) -> Result:
+    job, spent = record.spec, ledger.by_name(record.spending)
+    states = {job.name: StepState(index=0, status="running", runs=1)}
+    if job.kind == "pipeline":
+        states = store.jobs.steps(job.id)
+    outputs = {
+        name: _step_result(store, record, state, spent.get(name, Usage()), models.get(name))
+        for name, state in states.items()
+    }
+    last = next(reversed(outputs.values()), StepResult("pending", Usage()))
+    usage = ledger.total(record.spending)
+    return Result(job.id, record.status, last.text, last.data, usage, outputs, record.failure)
+
+
+def _step_result(
+    store: Store, record: JobRecord, state: StepState, usage: Usage, model: type[BaseModel] | None
+) -> StepResult:
+    outcomes = list(outcomes_of(store, record.spec.id, state))
+    items = [_item(outcome, model, record.ended_at is not None) for outcome in outcomes]
+    status, failure = state.status, state.failure
+    # A wave that was cancelled, or is still going, has not been collected.
+    if status == "running" and (all(outcomes) or record.ended_at):
+        failure = next((item.failure for item in items if item.failure), None)
+        if state.kind == "debate":
+            failure = failure or record.failure
+        status = "failed" if failure else "running" if state.kind == "debate" else "succeeded"
+    if state.kind == "map":
+        text = as_text([value_of(outcome) for outcome in outcomes])
+        values = [None if i.failure else i.text if i.data is None else i.data for i in items]
+        return StepResult(status, usage, text, values, failure, items)
+    last = items[-1] if items and (state.kind == "agent" or status == "succeeded") else Item()
+    turns = items if state.kind == "debate" else []
+    data = None if state.transcript else last.data
+    return StepResult(status, usage, state.transcript or last.text, data, failure, turns)
+
+
+def _item(outcome: Outcome | None, model: type[BaseModel] | None, job_ended: bool) -> Item:
+    if outcome is None:
+        return Item(failure=NOT_STARTED if job_ended else None)
+    if outcome.json is None:
+        return Item(outcome.text, None, outcome.failure)
+    data = model.model_validate_json(outcome.json) if model else json.loads(outcome.json)
+    return Item(outcome.text, data)

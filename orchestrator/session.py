@@ -1,0 +1,48 @@
+"""A conversation of many turns with one agent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Unpack
+
+from warmfront.orchestrator.history import Message, history
+from warmfront.orchestrator.job import Job
+from warmfront.orchestrator.requests import MessageOptions
+from warmfront.shared.events import Event
+from warmfront.shared.store import Store, ledger
+from warmfront.shared.usage import Usage
+
+
+class Session:
+    def __init__(self, id: str, store: Store, send: Callable[[str, MessageOptions], Job]) -> None:
+        self.id = id
+        self._store = store
+        self._send = send
+
+    def __repr__(self) -> str:
+        return f"Session({self.id!r})"
+
+    def send(self, text: str, **options: Unpack[MessageOptions]) -> Job:
+        """Messages run one at a time, in the order in which they were sent."""
+        return self._send(text, options)
+
+    def close(self) -> None:
+        """Take no more messages, and stop keeping the cache warm. The history stays."""
+        self._store.sessions.close(self.id)
+
+    def delete(self) -> None:
+        """Remove the history, the attachments and the jobs, cancelling any that is running."""
+        self._store.sessions.delete(self.id)
+
+    def exists(self) -> bool:
+        return self._store.sessions.exists(self.id)
+
+    def history(self) -> list[Message]:
+        return list(history(self._store, self.id))
+
+    def trace(self) -> list[Event]:
+        """Every call, tool, edit, ping and cache break."""
+        return self._store.sessions.trace(self.id)
+
+    def usage(self) -> Usage:
+        return ledger.total(self._store.ledger.session(self.id))

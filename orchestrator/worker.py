@@ -1,0 +1,181 @@
+"""The entry point that wires the orchestrator and the workers into one Celery worker."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
+from typing import Any
+
+from celery.concurrency.thread import TaskPool
+from celery.exceptions import WorkerShutdown
+from celery.worker import state as worker_state
+from kombu import asynchronous as event_loop
+
+from warmfront.orchestrator.backend import Backend
+from warmfront.shared.celery_app import ADVANCE, RUN, RUN_DUE
+from warmfront.shared.errors import InvalidRequest, StoreUnavailable
+from warmfront.shared.mcp import McpServer
+from warmfront.shared.settings import Settings
+from warmfront.workers.code import AppCode, CodeSource, JobCode
+from warmfront.workers.runtime import Runtime
+from warmfront.workers.tasks import execute_run
+from warmfront.workers.upkeep import Upkeep
+
+__all__ = ["JobCode", "Worker", "cluster_worker", "serve"]
+
+celery_state: Any = importlib.import_module("celery._state")
+
+START_SECONDS = 30
+STALE_SECONDS = 8
+_starting = threading.Lock()
+
+
+class _Pool(TaskPool):
+    """Celery looks tasks up in the thread's current app, and a process may hold several apps."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.executor = ThreadPoolExecutor(self.limit, "warmfront-task", options["app"].set_current)
+
+
+class Worker:
+    """Celery's thread pool, on a thread of this process. Embedded and clustered, it is the same."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        code: CodeSource,
+        servers: Sequence[McpServer],
+        environment: Mapping[str, str],
+    ) -> None:
+        self.backend = backend
+        self.runtime = Runtime(
+            backend.store,
+            backend.settings,
+            backend.queue,
+            code,
+            servers,
+            environment,
+            backend.clock,
+        )
+        self.runtime.keeper.deliveries = self._deliveries
+        self.upkeep = Upkeep(self.runtime)
+        self._register_tasks()
+        self._ready = threading.Event()
+        self._controller: Any = None
+        self._thread = threading.Thread(target=self._consume, name="warmfront-celery", daemon=True)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it is in touch with Redis, and takes work."""
+        in_touch = time.monotonic() - self.upkeep.renewed_at < STALE_SECONDS
+        return self.is_alive and in_touch and not self.runtime.draining.is_set()
+
+    def start(self) -> None:
+        settings = self.backend.settings
+        self.upkeep.start()
+        # Celery keeps its event loop and this flag in globals, and a process may hold other apps.
+        with _starting:
+            others_loop, blocks = event_loop.get_event_loop(), celery_state.task_join_will_block()
+            event_loop.set_event_loop(None)
+            self._controller = self.backend.app.WorkController(
+                hostname=f"warmfront@{self.runtime.keeper.name}",
+                pool=_Pool,
+                concurrency=settings.concurrency,
+                queues=[self.backend.queue],
+                without_mingle=True,
+                without_gossip=True,
+                without_heartbeat=settings.redis_url is None,
+                ready_callback=lambda consumer: self._ready.set(),
+            )
+            self._thread.start()
+            started = self._ready.wait(START_SECONDS)
+            event_loop.set_event_loop(others_loop)
+            celery_state._set_task_join_will_block(blocks)
+        if not started:
+            raise StoreUnavailable(
+                f"The worker could not start on {self.backend.store.db.address}."
+            )
+
+    def stop(self) -> None:
+        """Take no more work, hand the runs over, and leave."""
+        controller, queue, keeper = self._controller, self.backend.queue, self.runtime.keeper
+        if self.is_alive:
+            controller.hub.call_soon(lambda: controller.consumer.cancel_task_queue(queue))
+        self.upkeep.drain()
+        if self.is_alive:
+            controller.hub.call_soon(_leave)
+            self._thread.join(3)
+        self.upkeep.stop()
+        with contextlib.suppress(StoreUnavailable):
+            private = self.backend.settings.redis_url is None
+            self.backend.store.workers.retire(queue, keeper.name, private=private)
+        self.runtime.close()
+
+    def _consume(self) -> None:
+        self.backend.app.set_current()
+        self._controller.start()
+
+    def _register_tasks(self) -> None:
+        backend = self.backend
+
+        def run(run_id: str, in_chord: bool = False) -> dict[str, Any]:
+            return execute_run(self.runtime, run_id, in_chord=in_chord)
+
+        def advance(job: str) -> dict[str, Any]:
+            # If Redis is away for too long, the sweep asks again.
+            with contextlib.suppress(StoreUnavailable):
+                backend.waves.advance(job)
+            return {"job": job}
+
+        def run_due(done: str) -> None:
+            self.upkeep.run_due()
+            backend.store.workers.signal(done)
+
+        tasks: dict[str, Callable[..., Any]] = {RUN: run, ADVANCE: advance, RUN_DUE: run_due}
+        for name, function in tasks.items():
+            backend.app.task(name=name, shared=False, lazy=False)(function)
+
+    def _deliveries(self) -> list[str]:
+        """The messages that this worker holds, which the broker must not hand to another."""
+        requests = list(worker_state.requests.values())
+        return [r.message.delivery_tag for r in requests if r.app is self.backend.app]
+
+
+def _leave() -> None:
+    raise WorkerShutdown(0)
+
+
+def cluster_worker(settings: Settings, modules: Sequence[ModuleType]) -> Worker:
+    url = settings.cluster_url
+    if url is None:
+        raise InvalidRequest("Set WARMFRONT_REDIS_URL to the Redis that the clients use.")
+    backend = Backend(
+        settings, url, settings.queue, patience_seconds=settings.redis_patience_seconds
+    )
+    backend.store.db.waits_for_memory = True
+    code = AppCode(modules)
+    return Worker(backend, code, code.mcp_servers, os.environ)
+
+
+def serve(worker: Worker) -> None:
+    """Run until SIGTERM or SIGINT."""
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    worker.start()
+    while worker.is_alive and not stopping.wait(0.5):
+        pass
+    worker.stop()
+    worker.backend.close()

@@ -1,0 +1,123 @@
+"""The Celery app, and the sending of tasks. Tasks carry ids, and are sent by name."""
+
+from __future__ import annotations
+
+import logging
+import ssl
+from collections.abc import Sequence
+from typing import Any
+
+from celery import Celery, Signature, chord
+from kombu.exceptions import OperationalError
+from kombu.transport import TRANSPORT_ALIASES
+from redis import RedisError
+from redis.connection import parse_url
+
+from warmfront.shared.store.connection import Connection, Ticket
+from warmfront.shared.store.keys import CELERY_PREFIX
+
+RUN, ADVANCE, RUN_DUE = "warmfront.run", "warmfront.advance", "warmfront.run_due"
+TASK_NAMES = {"run": RUN, "advance": ADVANCE}
+SCHEME = "warmfront"
+
+TRANSPORT_ALIASES[SCHEME] = "warmfront.shared.transport:Transport"
+logger = logging.getLogger("warmfront")
+
+
+class _App(Celery):
+    """Ignores CELERY_BROKER_URL, which belongs to the user's own Celery app."""
+
+    def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_read(url or self.conf.warmfront_broker, **options)
+
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_write(url or self.conf.warmfront_broker, **options)
+
+
+def create_app(db: Connection, queue: str, *, monitored: bool) -> Celery:
+    """`monitored` turns on the events and remote control that Flower uses."""
+    backend = "warmfront.shared.transport:ChordBackend"
+    app = _App("warmfront", backend=backend, set_as_current=False, fixups=[])
+    app.conf.update(
+        **_broker_settings(db.url),
+        warmfront_redis=lambda: db.client,
+        broker_transport_options={
+            # Keeps another app's tasks on the same Redis away from this short time-out.
+            "global_keyprefix": CELERY_PREFIX,
+            # Safe only because each worker renews its deliveries.
+            "visibility_timeout": 8,
+            "unacked_restore_interval": 2,
+            "unacked_restore_throttle": 1,
+            "unacked_mutex_expire": 10,
+            "max_connections": 1000,
+            "socket_timeout": 10,
+        },
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        task_serializer="msgpack",
+        result_serializer="msgpack",
+        accept_content=["msgpack", "json"],
+        task_acks_late=True,
+        task_ignore_result=True,
+        task_default_queue=queue,
+        result_expires=3600,
+        result_backend_thread_safe=True,
+        result_backend_transport_options={"global_keyprefix": CELERY_PREFIX},
+        worker_prefetch_multiplier=1,
+        worker_disable_rate_limits=True,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+        worker_send_task_events=monitored,
+        worker_enable_remote_control=monitored,
+    )
+    return app
+
+
+def _broker_settings(url: str) -> dict[str, Any]:
+    options: dict[str, Any] = dict(parse_url(url))  # type: ignore[no-untyped-call]
+    address = url.partition("://")[2].partition("?")[0]
+    tls = None
+    if url.startswith("unix:"):
+        broker = f"{SCHEME}+socket://{address}?virtual_host={options.get('db', 0)}"
+    else:
+        broker = f"{SCHEME}://{address.partition('/')[0]}/{options.get('db', 0)}"
+    if url.startswith("rediss:"):
+        stated = {name: value for name, value in options.items() if name.startswith("ssl_")}
+        tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED, **stated}
+    return {"broker_url": broker, "warmfront_broker": broker, "broker_use_ssl": tls}
+
+
+class Dispatcher:
+    """Sends tickets as tasks. One that fails is only logged, since the sweep sends it again."""
+
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+
+    def send(self, tickets: Sequence[Ticket]) -> None:
+        try:
+            for ticket in tickets:
+                self._app.send_task(TASK_NAMES[ticket.kind], (ticket.id,), **_options(ticket))
+        except (OperationalError, RedisError) as error:
+            logger.warning("A task was not sent, and will be sent again: %s", error)
+
+    def send_wave(self, job: str, tickets: Sequence[Ticket]) -> None:
+        """The runs as a chord, whose callback advances the job."""
+        runs = [ticket for ticket in tickets if ticket.kind == "run"]
+        if not runs:
+            return self.send(tickets)
+        header = [self._signature(ticket, in_chord=True) for ticket in runs]
+        callback = self._signature(Ticket("advance", job, runs[0].queue, f"job={job}", 0))
+        try:
+            chord(header, callback, app=self._app).apply_async()
+        except (OperationalError, RedisError) as error:
+            logger.warning("A wave was not sent, and will be sent again: %s", error)
+
+    def _signature(self, ticket: Ticket, **kwargs: Any) -> Signature[Any]:
+        name, options = TASK_NAMES[ticket.kind], _options(ticket)
+        return Signature(name, (ticket.id,), kwargs, options, immutable=True, app=self._app)
+
+
+def _options(ticket: Ticket) -> dict[str, Any]:
+    options = {"queue": ticket.queue, "argsrepr": ticket.label, "ignore_result": True}
+    return {**options, "countdown": ticket.delay_seconds} if ticket.delay_seconds else options

@@ -1,0 +1,79 @@
+"""Which caps a call counts against."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from warmfront.shared.agent import Agent
+from warmfront.shared.budget import Budget, Scope, ScopeKind, Tenant
+from warmfront.shared.pipeline import Pipeline
+from warmfront.shared.work import JobSpec, RunSpec
+
+Caps = dict[str, float]
+
+
+def job_scopes(
+    job: str, pipeline: Pipeline | None, tenant: Tenant | None, own: Budget
+) -> tuple[Scope, ...]:
+    """`own` is the submitting client's budget for the deployment."""
+    owners: dict[ScopeKind, Pipeline | Tenant | None] = {"pipeline": pipeline, "tenant": tenant}
+    stated = [Scope(kind, one.name, one.budget.caps()) for kind, one in owners.items() if one]
+    return (
+        Scope("job", job, _tightest(_per_run(scope.caps) for scope in stated)),
+        *(Scope(scope.kind, scope.name, _rolling(scope.caps)) for scope in stated),
+        Scope("deployment", "all", own.caps()),
+    )
+
+
+def scopes_of_job(job: JobSpec, changes: Mapping[str, float | None], own: Budget) -> list[Scope]:
+    """With the caps that a resume changed, and this worker's budget for the deployment."""
+    stated = next(scope.caps for scope in job.scopes if scope.kind == "deployment")
+    deployment = _tightest([stated, own.caps()])
+    scopes = [Scope("deployment", "all", _rolling(deployment))]
+    for scope in (_changed(s, changes) for s in job.scopes if s.kind != "deployment"):
+        caps = _tightest([scope.caps, _per_run(deployment)]) if scope.kind == "job" else scope.caps
+        scopes.append(Scope(scope.kind, scope.name, caps))
+    return scopes
+
+
+def agent_scope(agent: Agent, changes: Mapping[str, float | None]) -> Scope:
+    return _changed(Scope("agent", agent.name, _rolling(agent.budget.caps())), changes)
+
+
+def lineage(run: RunSpec, agent: Agent) -> tuple[Scope, ...]:
+    """The run's own scopes and those of the runs above it, which its children inherit."""
+    own = (Scope("run", run.id, _per_run(agent.budget.caps())), agent_scope(agent, {}))
+    return (*run.inherited, *own)
+
+
+def scopes_of(
+    run: RunSpec, agent: Agent, job: JobSpec, changes: Mapping[str, float | None], own: Budget
+) -> list[Scope]:
+    # An agent that delegates to a namesake must not be charged twice.
+    merged: dict[tuple[str, str], Scope] = {}
+    for scope in (_changed(scope, changes) for scope in lineage(run, agent)):
+        twin = merged.get((scope.kind, scope.name), scope)
+        caps = _tightest([twin.caps, scope.caps])
+        merged[scope.kind, scope.name] = Scope(scope.kind, scope.name, caps)
+    return [*merged.values(), *scopes_of_job(job, changes, own)]
+
+
+def _changed(scope: Scope, changes: Mapping[str, float | None]) -> Scope:
+    caps = {name: changes.get(name, cap) for name, cap in scope.caps.items()}
+    return Scope(scope.kind, scope.name, {n: cap for n, cap in caps.items() if cap is not None})
+
+
+def _per_run(caps: Caps) -> Caps:
+    return {name: cap for name, cap in caps.items() if name.endswith("_run")}
+
+
+def _rolling(caps: Caps) -> Caps:
+    return {name: cap for name, cap in caps.items() if not name.endswith("_run")}
+
+
+def _tightest(all_caps: Iterable[Caps]) -> Caps:
+    tightest: Caps = {}
+    for caps in all_caps:
+        for name, cap in caps.items():
+            tightest[name] = min(cap, tightest.get(name, cap))
+    return tightest

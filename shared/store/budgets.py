@@ -1,0 +1,186 @@
+"""Reserving a call's worst case against every cap, and settling it afterwards."""
+
+from __future__ import annotations
+
+import bisect
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal, cast
+
+from msgspec import Struct
+
+from warmfront.shared.budget import Scope, ScopeKind
+from warmfront.shared.errors import Failure
+from warmfront.shared.events import Event
+from warmfront.shared.store import ledger
+from warmfront.shared.store.connection import Connection, Op, milliseconds, op, pack, unpack
+from warmfront.shared.store.keys import key
+from warmfront.shared.store.ledger import LATENCY_BUCKETS, NANO, Payer
+from warmfront.shared.usage import CallKind, Usage
+
+
+@dataclass(frozen=True)
+class Reservation:
+    payer: Payer
+    scopes: Sequence[Scope]
+    model: str
+    kind: CallKind
+    tokens: int
+    usd: float
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why nothing was reserved: a lost lease, the provider's back-off, others' reservations,
+    or spending."""
+
+    kind: Literal["lost", "backoff", "held", "spent"]
+    wait_seconds: float = 0
+    failure: Failure | None = None
+
+
+class BudgetUse(Struct, frozen=True):
+    """A scope's rolling windows. `caps` and `spent` are keyed by `Budget` field name."""
+
+    scope: ScopeKind
+    name: str
+    caps: dict[str, float]
+    spent: dict[str, float]
+    reserved_tokens: int
+    reserved_usd: float
+
+
+class Budgets:
+    def __init__(self, db: Connection, clock: Callable[[], float]) -> None:
+        self._db = db
+        self._clock = clock
+
+    def reserve(self, wanted: Reservation, token: str | None) -> Obstacle | None:
+        """With a token, only while it is the lease on the paying run."""
+        payer = wanted.payer
+        answer = self._db.one(
+            "reserve",
+            id=wanted.id,
+            token=token,
+            run=payer.run,
+            job=payer.job,
+            step=payer.step,
+            session=payer.session,
+            model=wanted.model,
+            kind=wanted.kind,
+            minute=self._minute(),
+            amounts=_amounts(wanted.tokens, wanted.usd),
+            scopes=[_for_lua(scope) for scope in wanted.scopes],
+            accounts=ledger.accounts(payer, wanted.model, wanted.kind, self._clock()),
+        )
+        if not answer:
+            return None
+        kind = answer[0].decode()
+        if kind == "spent":
+            needed = {"tokens": wanted.tokens, "usd": wanted.usd}
+            return Obstacle(kind, failure=_exceeded(wanted.scopes, answer, needed))
+        return Obstacle(kind, answer[1] / 1000 if kind == "backoff" else 0)
+
+    def settle(
+        self,
+        reservation: Reservation,
+        tokens: int = 0,
+        usage: Usage | None = None,
+        reports: Sequence[Event] = (),
+        seconds: float | None = None,
+    ) -> Op:
+        """With no usage, the reservation is released. Only the first settlement counts."""
+        usage = usage or Usage()
+        return op(
+            "settle",
+            id=reservation.id,
+            minute=self._minute(),
+            amounts=_amounts(tokens, usage.usd),
+            counters=ledger.counters(usage),
+            reports=[pack(report) for report in reports],
+            latency=None if seconds is None else bisect.bisect_left(LATENCY_BUCKETS, seconds),
+            elapsed_ms=milliseconds(seconds),
+        )
+
+    def exhausted(self, scopes: Sequence[Scope]) -> Failure | None:
+        """The cap, if any, that has nothing left."""
+        listed = [_for_lua(scope) for scope in scopes]
+        answer = self._db.one("check_budget", scopes=listed, minute=self._minute())
+        return _exceeded(scopes, answer) if answer and answer[0] == b"spent" else None
+
+    @staticmethod
+    def back_off(model: str, seconds: float) -> Op:
+        """Hold every worker's calls to this model back."""
+        return op("back_off", model=model, wait_ms=max(1, round(seconds * 1000)))
+
+    def in_use(self, limit: int = 1000) -> list[BudgetUse]:
+        """The scopes with spending in the last day, most recent first."""
+        index = key("index", "budgets")
+        names = [name.decode() for name in self._db.command("ZREVRANGE", index, 0, limit - 1)]
+        minute = self._minute()
+        rows = self._db.run(*(op("read_budget", key=name, minute=minute) for name in names))
+        return [_use(name, row) for name, row in zip(names, rows, strict=True) if row]
+
+    def forget_idle(self, before: float) -> None:
+        self._db.command("ZREMRANGEBYSCORE", key("index", "budgets"), 0, before * 1000)
+
+    def _minute(self) -> int:
+        return int(self._clock() // 60)
+
+
+def _amounts(tokens: int, usd: float) -> dict[str, int]:
+    return {"tokens": tokens, "usd": round(usd * NANO)}
+
+
+def _for_lua(scope: Scope) -> dict[str, Any]:
+    caps = []
+    for name, cap in scope.caps.items():
+        unit, _, window = name.split("_")
+        caps.append((unit, window, float(round(cap * NANO) if unit == "usd" else cap)))
+    if scope.kind in ("run", "job"):
+        return {"key": key(scope.kind, scope.name), "caps": caps}
+    name = key("budget", f"{scope.kind}:{scope.name}")
+    return {"key": name, "caps": caps, "rolling": True, "stated": pack(scope.caps)}
+
+
+def _use(name: str, row: list[Any]) -> BudgetUse:
+    _, _, kind, scope_name = name.split(":", 3)
+    hour_tokens, hour_usd, day_tokens, day_usd, held_tokens, held_usd = (
+        int(count or 0) for count in row[:6]
+    )
+    spent = {
+        "tokens_per_hour": hour_tokens,
+        "tokens_per_day": day_tokens,
+        "usd_per_hour": hour_usd / NANO,
+        "usd_per_day": day_usd / NANO,
+    }
+    caps = unpack(row[6], dict[str, float]) if row[6] else {}
+    return BudgetUse(cast(ScopeKind, kind), scope_name, caps, spent, held_tokens, held_usd / NANO)
+
+
+def _exceeded(
+    scopes: Sequence[Scope], answer: list[Any], needed: dict[str, float] | None = None
+) -> Failure:
+    _, number, unit, window, spent, minute = answer
+    scope, unit = scopes[number - 1], unit.decode()
+    cap = f"{unit}_per_{window.decode()}"
+    used = spent / NANO if unit == "usd" else spent
+
+    def shown(amount: float) -> str:
+        return f"${amount:,.4f}" if unit == "usd" else f"{amount:,.0f} tokens"
+
+    whose = f"the {scope.kind}" if scope.kind in ("run", "job", "deployment") else scope.kind
+    whose += "" if whose.startswith("the ") else f" {scope.name!r}"
+    message = f"The {cap} cap of {whose} is {shown(scope.caps[cap])}, with {shown(used)} used"
+    message += f", and the next call may need {shown(needed[unit])}. " if needed else ". "
+    frees_at = minute * 60.0 if minute else None
+    if frees_at:
+        moment = datetime.fromtimestamp(frees_at, UTC)
+        message += f"Enough frees at {moment:%Y-%m-%d %H:%M} UTC; resume the job then."
+    else:
+        message += "Waiting will not free enough: resume with a larger budget, or lower max_tokens."
+    details = {"scope": scope.kind, "name": scope.name, "cap": cap, "limit": scope.caps[cap]}
+    return Failure("budget", message, {**details, "used": used, "frees_at": frees_at})

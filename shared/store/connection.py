@@ -1,0 +1,188 @@
+"""The connection to Redis: batches of Lua operations, plain reads, and patience in an outage."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from importlib import resources
+from typing import Any, Literal, NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+import msgpack
+import msgspec
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from warmfront.shared.errors import StoreFull, StoreUnavailable
+from warmfront.shared.store.keys import key
+
+FORMAT = 1
+"""The version of everything that is stored: keys, log events, job records and blobs."""
+
+_FILES = ("prelude", "blobs", "runs", "jobs", "sessions", "budgets", "warmth", "upkeep")
+_SCRIPT = "\n".join(
+    (resources.files(__package__) / "lua" / f"{name}.lua").read_text("utf-8") for name in _FILES
+)
+_SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
+_REFUSALS = ("REPEATED", "CONFLICT", "CLOSED", "SUPERSEDED")
+SOCKET_TIMEOUT_SECONDS = 10
+
+logger = logging.getLogger("warmfront")
+pack = msgspec.msgpack.encode
+T = TypeVar("T")
+Op = tuple[str, dict[str, Any]]
+
+
+class Ticket(NamedTuple):
+    """A Celery task that is due."""
+
+    kind: Literal["run", "advance"]
+    id: str
+    queue: str
+    label: str
+    delay_seconds: float
+
+
+class Refused(Exception):
+    """An operation stopped its batch. The message is one word."""
+
+
+def op(operation: str, /, **arguments: Any) -> Op:
+    return operation, arguments
+
+
+def unpack(data: bytes, kind: type[T]) -> T:
+    return msgspec.msgpack.decode(data, type=kind)
+
+
+def pairs(flat: Sequence[bytes]) -> Iterator[tuple[str, bytes]]:
+    """The fields of a hash, as Lua lists them."""
+    return zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True)
+
+
+def milliseconds(seconds: float | None) -> int | None:
+    return None if seconds is None else round(seconds * 1000)
+
+
+class Connection:
+    def __init__(self, url: str, patience_seconds: float) -> None:
+        self.url = url
+        self.dispatch: Callable[[Sequence[Ticket]], None] = lambda tickets: None
+        """Sends the tasks that operations make due. Workers repair any that is not sent."""
+        self.revive: Callable[[], None] = lambda: None
+        """Called while Redis is unreachable."""
+        self.waits_for_memory = False
+        self._patience_seconds = patience_seconds
+        self._closed = threading.Event()
+        # Each waiting thread needs a connection, so the threads bound the pool.
+        self.client = redis.Redis.from_pool(
+            redis.ConnectionPool.from_url(
+                url,
+                max_connections=100_000,
+                protocol=2,
+                socket_timeout=SOCKET_TIMEOUT_SECONDS,
+                retry=Retry(NoBackoff(), 0),
+            )
+        )
+
+    @property
+    def address(self) -> str:
+        """The URL without credentials."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    def check_format(self, patience_seconds: float | None = None) -> None:
+        def stored(client: redis.Redis) -> Any:
+            return client.get(key("format")) or client.set(key("format"), FORMAT, nx=True, get=True)
+
+        found = int(self.patiently(stored, patience_seconds) or FORMAT)
+        if found != FORMAT:
+            raise StoreUnavailable(
+                f"Redis at {self.address} holds format {found}, and this version of Warmfront "
+                f"reads format {FORMAT}. Upgrade Warmfront."
+            )
+
+    def run(self, *ops: Op) -> list[Any]:
+        """Run the operations atomically, in one round trip, and send the tasks that fall due."""
+        results, tickets = self.run_holding_tickets(*ops)
+        if tickets:
+            self.dispatch(tickets)
+        return results
+
+    def one(self, operation: str, /, **arguments: Any) -> Any:
+        return self.run((operation, arguments))[0]
+
+    def run_holding_tickets(self, *ops: Op) -> tuple[list[Any], list[Ticket]]:
+        # Redis's msgpack predates the binary type.
+        payload = msgpack.packb(ops, use_bin_type=False)
+
+        def evaluate(client: Any) -> Any:
+            try:
+                return client.execute_command("EVALSHA", _SHA, 0, payload)
+            except redis.exceptions.NoScriptError:
+                return client.execute_command("EVAL", _SCRIPT, 0, payload)
+
+        results, due = msgpack.unpackb(self.patiently(evaluate), raw=True)
+        return results, [
+            Ticket(kind.decode(), name.decode(), queue.decode(), label.decode(), delay_ms / 1000)
+            for kind, name, queue, label, delay_ms in due
+        ]
+
+    def command(self, *words: str | bytes | float) -> Any:
+        return self.patiently(lambda client: client.execute_command(*words))
+
+    def commands(self, many: Sequence[Sequence[str | bytes | float]]) -> list[Any]:
+        def send(client: Any) -> list[Any]:
+            pipeline = client.pipeline(transaction=False)
+            for words in many:
+                pipeline.execute_command(*words)
+            return list(pipeline.execute())
+
+        return self.patiently(send)
+
+    def wait_for(self, name: str, seconds: float) -> bool:
+        """Block until the signal at this key is raised, for a few seconds at most."""
+        seconds = min(max(seconds, 0.01), SOCKET_TIMEOUT_SECONDS / 2)
+        return self.command("BLMOVE", name, name, "LEFT", "LEFT", seconds) is not None
+
+    def patiently(self, action: Callable[[Any], T], patience_seconds: float | None = None) -> T:
+        patience = self._patience_seconds if patience_seconds is None else patience_seconds
+        give_up, pause = time.monotonic() + patience, 0.0
+        while not self._closed.is_set():
+            try:
+                return action(self.client)
+            except redis.RedisError as error:
+                problem, may_pass = self._explain(error)
+                if not may_pass or time.monotonic() >= give_up:
+                    raise problem from error
+                if pause == 0.05:
+                    logger.warning("%s Trying again for up to %.0f s.", problem, patience)
+            self.revive()
+            time.sleep(pause)
+            pause = min(pause * 2 or 0.05, 0.5)
+        raise StoreUnavailable("The client is closed.")
+
+    def _explain(self, error: redis.RedisError) -> tuple[Exception, bool]:
+        """The error to raise, and whether waiting could end it."""
+        message = str(error)
+        if isinstance(error, redis.exceptions.OutOfMemoryError) or "OOM command" in message:
+            full = StoreFull(
+                f"Redis at {self.address} is out of memory. Nothing stored is lost: raise its "
+                "maxmemory, delete old jobs, or set WARMFRONT_RETENTION_DAYS."
+            )
+            return full, self.waits_for_memory
+        if isinstance(error, redis.AuthenticationError):
+            return StoreUnavailable(f"Redis at {self.address} refused the password."), False
+        if isinstance(error, redis.ConnectionError | redis.TimeoutError | redis.ReadOnlyError):
+            return StoreUnavailable(f"Cannot reach Redis at {self.address}: {message}"), True
+        if message.startswith(_REFUSALS):
+            return Refused(message.split()[0]), False
+        return StoreUnavailable(f"Redis at {self.address} answered: {message}"), False
+
+    def close(self) -> None:
+        self._closed.set()
+        self.client.close()

@@ -1,0 +1,207 @@
+"""Jobs: their records, their events, their approvals and their end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct, structs
+
+from warmfront.shared.errors import Failure, InvalidRequest, NotFound, SessionClosed
+from warmfront.shared.events import Event
+from warmfront.shared.store import ledger
+from warmfront.shared.store.connection import (
+    Connection,
+    Op,
+    Refused,
+    milliseconds,
+    op,
+    pack,
+    unpack,
+)
+from warmfront.shared.store.keys import key
+from warmfront.shared.store.runs import seconds_in
+from warmfront.shared.work import (
+    Approval,
+    Decision,
+    JobSpec,
+    JobStatus,
+    Outcome,
+    StepState,
+    run_id,
+)
+
+
+class JobRecord(Struct, frozen=True):
+    spec: JobSpec
+    status: JobStatus
+    queue: str
+    failure: Failure | None
+    created_at: float
+    ended_at: float | None
+    spending: ledger.Breakdown
+    """By step and kind of call."""
+
+
+def index_names(tenant: str | None, labels: Mapping[str, str]) -> list[str]:
+    names = [f"label={name}={value}" for name, value in labels.items()]
+    return [*names, f"tenant={tenant}"] if tenant else names
+
+
+class Jobs:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def create(self, job: JobSpec, queue: str, request: str, contents: Sequence[Op]) -> None:
+        """Store the job with its contents, atomically. The same `request` again does nothing."""
+        record = op(
+            "create_job",
+            job=job.id,
+            spec=pack(job),
+            kind=job.kind,
+            queue=queue,
+            request=request,
+            session=job.session,
+            indexes=["all", *index_names(job.tenant, job.labels)],
+            timeout_ms=milliseconds(job.timeout_seconds),
+        )
+        admit = op("admit", job=job.id, request=request, session=job.session)
+        try:
+            self._db.run(admit, record, *contents)
+        except Refused as refusal:
+            if str(refusal) == "CLOSED":
+                raise SessionClosed(f"Session {job.session!r} is closed.") from None
+            if str(refusal) == "CONFLICT":
+                raise InvalidRequest(
+                    f"The idempotency key already belongs to job {job.id}, a different request."
+                ) from None
+
+    def get(self, job: str) -> JobRecord:
+        if not (found := self.records([job])):
+            raise NotFound(f"There is no job {job!r}.")
+        return found[0]
+
+    def records(self, jobs: Sequence[str]) -> list[JobRecord]:
+        """Of those that exist."""
+        reads: list[tuple[str, str]] = []
+        for job in jobs:
+            reads += [
+                ("HGETALL", key("job", job)),
+                ("HGETALL", key("ledger", f"job:{job}")),
+                ("EXISTS", key("approvals", job)),
+            ]
+        answers = self._db.commands(reads)
+        return [_record(*answers[i : i + 3]) for i in range(0, len(answers), 3) if answers[i]]
+
+    def newest(self, indexes: Sequence[str], limit: int, offset: int = 0) -> list[str]:
+        """The jobs that are in all of these indexes, newest first."""
+        names = [key("index", name) for name in indexes or ["all"]]
+        if len(names) == 1:
+            found = self._db.command("ZREVRANGE", names[0], offset, offset + limit - 1)
+        else:
+            found = self._db.command("ZINTER", len(names), *names)[::-1][offset : offset + limit]
+        return [job.decode() for job in found] if limit > 0 else []
+
+    def count(self, index: str = "all") -> int:
+        return int(self._db.command("ZCARD", key("index", index)))
+
+    def ended_before(self, moment: float, limit: int) -> list[str]:
+        name = key("index", "ended")
+        found = self._db.command("ZRANGEBYSCORE", name, 0, moment * 1000, "LIMIT", 0, limit)
+        return [job.decode() for job in found]
+
+    def steps(self, job: str) -> dict[str, StepState]:
+        """A pipeline's steps, in the order of its definition."""
+        fields = self._db.command("HGETALL", key("steps", job))
+        states = [(name.decode(), unpack(packed, StepState)) for name, packed in fields.items()]
+        return dict(sorted(states, key=lambda named: named[1].index))
+
+    def wait(self, job: str, seconds: float) -> bool:
+        """Whether the job has ended, after waiting a few seconds at most."""
+        return self._db.wait_for(key("done", job), seconds)
+
+    def has_ended(self, job: str) -> bool:
+        return bool(self._db.command("HGET", key("job", job), "status") != b"running")
+
+    @staticmethod
+    def publish(job: str, events: Sequence[Event], session: str | None = None) -> Op:
+        """With a session, the events join its trace too."""
+        return op("publish", job=job, session=session, events=[pack(event) for event in events])
+
+    def events(self, job: str, after: str = "0", wait_seconds: float = 0) -> list[Event]:
+        """The next page of events, waiting for one if asked to."""
+        block = max(1, round(wait_seconds * 1000)) if wait_seconds > 0 else None
+        streams = {key("events", job): after}
+        answer = self._db.patiently(lambda client: client.xread(streams, 1000, block))
+        return [
+            structs.replace(unpack(fields[b"e"], Event), id=position.decode())
+            for _, entries in answer
+            for position, fields in entries
+        ]
+
+    def breaks(self, job: str) -> list[Event]:
+        return [unpack(e, Event) for e in self._db.command("LRANGE", key("breaks", job), 0, -1)]
+
+    def stop(self, job: str, failure: Failure) -> bool:
+        """End a running job now. Its workers lose their leases."""
+        status = "cancelled" if failure.kind == "cancelled" else "failed"
+        packed = {"failure": pack(failure), "outcome": pack(Outcome(failure=failure))}
+        return bool(self._db.one("stop_job", job=job, status=status, **packed))
+
+    def reopen(self, job: JobSpec, queue: str, caps: Mapping[str, float | None] | None) -> bool:
+        try:
+            reopened = self._db.one(
+                "reopen_job",
+                job=job.id,
+                run=run_id(job.id, 0, 0),
+                queue=queue,
+                budget=None if caps is None else pack(caps),
+                timeout_ms=milliseconds(job.timeout_seconds),
+            )
+        except Refused:
+            raise SessionClosed(f"Session {job.session!r} is closed.") from None
+        return bool(reopened)
+
+    def adopt(self, job: str, queue: str) -> bool:
+        return bool(self._db.one("adopt", job=job, queue=queue))
+
+    def delete(self, job: str) -> bool:
+        """Whether it is gone. A running job is not deleted."""
+        while (left := self._db.one("delete_job", job=job)) == b"more":
+            pass
+        return bool(left == b"nothing")
+
+    @staticmethod
+    def seek_approval(approval: Approval) -> Op:
+        """Its result is for `decision_in`."""
+        return op("seek_approval", approval=pack(approval), tool=approval.tool, **_place(approval))
+
+    @staticmethod
+    def decision_in(result: bytes | None) -> Decision | None:
+        return unpack(result, Decision) if result else None
+
+    def approvals(self, job: str) -> list[Approval]:
+        pending = self._db.command("HVALS", key("approvals", job))
+        return sorted((unpack(packed, Approval) for packed in pending), key=lambda a: a.id)
+
+    def decide(self, approval: Approval, decision: Decision) -> bool:
+        packed, approved = pack(decision), decision.approved
+        return bool(self._db.one("decide", decision=packed, approved=approved, **_place(approval)))
+
+
+def _place(approval: Approval) -> dict[str, str | None]:
+    run = approval.run or None
+    return {"id": approval.id, "job": approval.job, "step": approval.step, "run": run}
+
+
+def _record(fields: dict[bytes, bytes], spending: dict[bytes, bytes], waits: int) -> JobRecord:
+    status: Any = "waiting" if waits else fields[b"status"].decode()
+    return JobRecord(
+        spec=unpack(fields[b"spec"], JobSpec),
+        status=status,
+        queue=fields[b"queue"].decode(),
+        failure=unpack(fields[b"failure"], Failure) if b"failure" in fields else None,
+        created_at=int(fields[b"created"]) / 1000,
+        ended_at=seconds_in(fields, b"ended"),
+        spending=ledger.breakdown(spending),
+    )

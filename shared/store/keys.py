@@ -1,0 +1,38 @@
+"""Redis key names. The Lua prelude builds the same names.
+
+A key is `wf:KIND:NAME`. A kind holds no colon and the name comes last, so no name, whatever it
+holds, can reach another's keys.
+
+    format                  the stored format's version
+    job:ID                  hash: spec, status, queue, failure, times
+    steps:ID, lanes:ID      hashes: each step's state; the next run of each step to open
+    runs:ID, open:ID        sets: all of the job's runs; those that have begun and not ended
+    events:ID, breaks:ID    the job's event stream; its cache breaks
+    approvals:ID            hash of pending approvals; decisions:ID holds the answers
+    done:ID                 holds one item once the job has ended, for waiters to block on
+    run:ID                  hash: spec, state, lease token, outcome, usage
+    children:ID             set of a run's open children
+    session:ID              hash: who used it last, what follows, how long it stays warm, usage
+    log:ID, trace:ID        the session's log; its calls, edits, pings and breaks
+    turns:ID, session-jobs:ID   its open runs, in order; its jobs
+    blob:HASH               content stored once, kept while holders:HASH is not empty
+    holds:OWNER             the blobs that a job or a session holds
+    index:NAME              jobs by time: all, ended, status=S, tenant=T, label=K=V; also sessions
+    ledger:ACCOUNT          usage: total, job:ID, hour:N, agent:NAME, tenant:NAME
+    budget:KIND:NAME        a scope's rolling windows
+    reservations, reservation-expiry
+    watch:QUEUE             leases, sleeps, repairs and deadlines, by Redis's own time
+    timers:QUEUE            sessions whose cache needs a decision, by the client's clock
+    workers:QUEUE           live workers
+    warm:HASH, lead:HASH    a cached prefix; the run that is writing it
+    habits:AGENT, waits:AGENT, tool-use:AGENT, prefix:HASH    what has been learned
+    count:NAME              counters for metrics
+    celery:*                the broker and the chords
+"""
+
+PREFIX = "wf:"
+CELERY_PREFIX = f"{PREFIX}celery:"
+
+
+def key(kind: str, name: str | None = None) -> str:
+    return f"{PREFIX}{kind}" if name is None else f"{PREFIX}{kind}:{name}"

@@ -1,0 +1,158 @@
+-- Amounts are whole tokens and whole nanodollars. A run's or a job's spending is counted in its
+-- own hash. Any other scope has a hash of one-minute buckets with a running sum for each window.
+
+local UNITS = {'tokens', 'usd'}
+local WINDOW_MINUTES = {hour = 60, day = 1440}
+local WINDOW_TTL_MS = 26 * 3600 * 1000
+
+local function number_in(name, field)
+  return tonumber(call('HGET', name, field)) or 0
+end
+
+-- Moves the windows on to `minute`, and returns the minute that spending now goes into.
+local function roll(name, minute)
+  local latest = tonumber(call('HGET', name, 'minute'))
+  if latest and latest >= minute then return latest end
+  for window, length in pairs(WINDOW_MINUTES) do
+    for leaving = (latest or minute) - length, math.min(minute - length - 1, latest or -1) do
+      for _, unit in ipairs(UNITS) do
+        add(name, window .. '_' .. unit, -number_in(name, leaving .. unit))
+        if window == 'day' then call('HDEL', name, leaving .. unit) end
+      end
+    end
+  end
+  call('HSET', name, 'minute', minute)
+  call('PEXPIRE', name, WINDOW_TTL_MS)
+  return minute
+end
+
+-- The first minute at which `excess` will have left the window, if it ever does.
+local function frees_at(name, window, unit, excess, minute)
+  local length = WINDOW_MINUTES[window]
+  if not length then return false end
+  for spent_in = minute - length, minute do
+    excess = excess - number_in(name, spent_in .. unit)
+    if excess <= 0 then return spent_in + length + 1 end
+  end
+  return false
+end
+
+-- The first cap that spending alone would pass, or else whether reservations are in the way.
+local function obstacle(scopes, amounts, minute)
+  local held = false
+  for number, scope in ipairs(scopes) do
+    local current = scope.rolling and roll(scope.key, minute)
+    for _, cap in ipairs(scope.caps) do
+      local unit, window, limit = unpack(cap)
+      local spent = number_in(scope.key, window .. '_' .. unit)
+      local excess = spent + amounts[unit] - limit
+      if excess > 0 then
+        return {'spent', number, unit, window, spent,
+          frees_at(scope.key, window, unit, excess, current)}
+      end
+      held = held or excess + number_in(scope.key, 'held_' .. unit) > 0
+    end
+  end
+  return held and {'held'}
+end
+
+function ops.check_budget(a)
+  return obstacle(a.scopes, {tokens = 1, usd = 1}, a.minute)
+end
+
+function ops.read_budget(a)
+  if not exists(a.key) then return {} end
+  roll(a.key, a.minute)
+  return call('HMGET', a.key, 'hour_tokens', 'hour_usd', 'day_tokens', 'day_usd',
+    'held_tokens', 'held_usd', 'caps')
+end
+
+function ops.reserve(a)
+  if a.token and not holds_lease(a.run, a.token) then return {'lost'} end
+  if call('HEXISTS', 'wf:reservations', a.id) == 1 then return false end
+  local backoff_ms = call('PTTL', key('backoff', a.model))
+  if backoff_ms > 0 then return {'backoff', backoff_ms} end
+  local blocked = obstacle(a.scopes, a.amounts, a.minute)
+  if blocked then return blocked end
+  for _, scope in ipairs(a.scopes) do
+    if scope.rolling then
+      call('HSET', scope.key, 'caps', scope.stated)
+      call('ZADD', 'wf:index:budgets', now_ms, scope.key)
+    end
+    if exists(scope.key) then
+      for _, unit in ipairs(UNITS) do add(scope.key, 'held_' .. unit, a.amounts[unit]) end
+    end
+    scope.caps, scope.stated = nil, nil
+  end
+  a.real_minute = math.floor(now_ms / 60000)
+  call('HSET', 'wf:reservations', a.id, cmsgpack.pack(a))
+  call('ZADD', 'wf:reservation-expiry', now_ms + LEASE_MS, a.id)
+  return false
+end
+
+local function charge(held, amounts, counters, minute)
+  for _, scope in ipairs(held.scopes) do
+    local current = scope.rolling and roll(scope.key, minute)
+    if exists(scope.key) then
+      for _, unit in ipairs(UNITS) do
+        add(scope.key, 'held_' .. unit, -held.amounts[unit])
+        for _, field in ipairs(current and {'hour_', 'day_', current} or {'run_'}) do
+          add(scope.key, field .. unit, amounts[unit])
+        end
+      end
+    end
+  end
+  for _, account in ipairs(held.accounts) do
+    local name, prefix, owner, ttl_ms = unpack(account)
+    if not owner or exists(owner) then
+      for counter, amount in pairs(counters) do add(name, prefix .. counter, amount) end
+      if ttl_ms then call('PEXPIRE', name, ttl_ms) end
+    end
+  end
+end
+
+local function take_reservation(id)
+  local packed = call('HGET', 'wf:reservations', id)
+  call('HDEL', 'wf:reservations', id)
+  call('ZREM', 'wf:reservation-expiry', id)
+  return packed and cmsgpack.unpack(packed)
+end
+
+function ops.settle(a)
+  local held = take_reservation(a.id)
+  if not held then return false end
+  charge(held, a.amounts, a.counters, a.minute)
+  for _, packed in ipairs(a.reports) do publish(held.job, held.session, packed) end
+  if a.latency then
+    add(key('count', 'latency'), held.model .. '|' .. a.latency, 1)
+    add(key('count', 'latency'), held.model .. '|ms', a.elapsed_ms)
+  end
+  return true
+end
+
+-- Its worker died, so the provider may have billed all of it.
+local function charge_in_full(id)
+  local held = take_reservation(id)
+  if not held then return end
+  local usd = held.amounts.usd
+  local counters = {calls = 1, usd = usd, usd_estimated = usd, usd_without_cache = usd}
+  charge(held, held.amounts, counters, held.minute + math.floor(now_ms / 60000) - held.real_minute)
+  announce(held.job, 'model.request.lost', held.step, held.run,
+    {model = held.model, kind = held.kind, usd = usd / 1e9}, held.session)
+end
+
+function ops.back_off(a)
+  local name = key('backoff', a.model)
+  if call('PTTL', name) < a.wait_ms then call('SET', name, 1, 'PX', a.wait_ms) end
+end
+
+function ops.read_usage(a)
+  local name, found = key('run', a.run), {}
+  for _, field in ipairs(call('HKEYS', name)) do
+    if string.find(field, '|', 1, true) then
+      found[#found + 1] = field
+      found[#found + 1] = call('HGET', name, field)
+    end
+  end
+  return found
+end

@@ -1,0 +1,167 @@
+local function set_deadline(job, timeout_ms)
+  if timeout_ms then call('ZADD', watch_key(job), now_ms + timeout_ms, 'deadline:' .. job) end
+end
+
+local function takes_messages(session)
+  local closed, job = unpack(call('HMGET', key('session', session), 'closed', 'job'))
+  return not (closed or job)
+end
+
+-- Stops the batch, before anything is written, if the job cannot or need not be created.
+function ops.admit(a)
+  local request = call('HGET', key('job', a.job), 'request')
+  if request then error({err = request == a.request and 'REPEATED job' or 'CONFLICT job'}) end
+  if a.session and not takes_messages(a.session) then error({err = 'CLOSED session'}) end
+end
+
+function ops.create_job(a)
+  call('HSET', key('job', a.job), 'spec', a.spec, 'kind', a.kind, 'queue', a.queue,
+    'request', a.request, 'created', now_ms, 'indexes', cmsgpack.pack(a.indexes))
+  for _, index in ipairs(a.indexes) do call('ZADD', key('index', index), now_ms, a.job) end
+  set_status(a.job, 'running')
+  call('XADD', key('events', a.job), '*', 'e',
+    cmsgpack.pack({type = 'job.submitted', at = now_ms / 1000}))
+  if a.session then
+    call('HSET', key('job', a.job), 'session', a.session)
+    call('ZADD', key('session-jobs', a.session), now_ms, a.job)
+    call('ZADD', key('index', 'sessions'), now_ms, a.session)
+  end
+  set_deadline(a.job, a.timeout_ms)
+  if a.kind == 'pipeline' then request_advance(a.job, false) end
+end
+
+function ops.stop_job(a)
+  if call('HGET', key('job', a.job), 'status') ~= 'running' then return false end
+  for _, run in ipairs(call('SMEMBERS', key('open', a.job))) do
+    close_run(run, 'failed', a.outcome, 'nothing')
+  end
+  end_job(a.job, a.status, a.failure)
+  return true
+end
+
+function ops.reopen_job(a)
+  local name = key('job', a.job)
+  local status, kind, session = unpack(call('HMGET', name, 'status', 'kind', 'session'))
+  if status ~= 'failed' and status ~= 'cancelled' then return false end
+  if session and not takes_messages(session) then error({err = 'CLOSED session'}) end
+  call('HSET', name, 'queue', a.queue)
+  if a.budget then call('HSET', name, 'budget', a.budget) end
+  call('HDEL', name, 'failure', 'ended')
+  call('DEL', key('done', a.job))
+  call('ZREM', key('index', 'ended'), a.job)
+  set_status(a.job, 'running')
+  set_deadline(a.job, a.timeout_ms)
+  announce(a.job, 'job.resumed')
+  if kind == 'pipeline' then
+    call('HSET', name, 'resumed', 1)
+    request_advance(a.job, true)
+  else
+    open_run(a.run)
+  end
+  return true
+end
+
+local function live_workers(queue)
+  return call('ZCOUNT', key('workers', queue), now_ms, '+inf')
+end
+
+function ops.live_workers(a)
+  return live_workers(a.queue)
+end
+
+-- Moves a running job to another queue, if its own has no worker.
+function ops.adopt(a)
+  local status, queue = unpack(call('HMGET', key('job', a.job), 'status', 'queue'))
+  if status ~= 'running' or queue == a.queue or live_workers(queue) > 0 then return false end
+  call('HSET', key('job', a.job), 'queue', a.queue)
+  local watched = {'advance:' .. a.job, 'deadline:' .. a.job}
+  for _, run in ipairs(call('SMEMBERS', key('open', a.job))) do
+    local state = call('HGET', key('run', run), 'state')
+    if state == 'ready' or state == 'running' then
+      call('ZREM', key('watch', queue), 'run:' .. run)
+      make_ready(run)
+    else
+      watched[#watched + 1] = 'run:' .. run
+    end
+  end
+  for _, member in ipairs(watched) do
+    local due = call('ZSCORE', key('watch', queue), member)
+    if due then
+      call('ZREM', key('watch', queue), member)
+      call('ZADD', key('watch', a.queue), due, member)
+    end
+  end
+  return true
+end
+
+-- A pipeline is advanced by one caller at a time, and only between waves.
+function ops.begin_advance(a)
+  local name = key('job', a.job)
+  local status, lock, locked_until = unpack(call('HMGET', name, 'status', 'lock', 'locked_until'))
+  if status ~= 'running' then return false end
+  if exists(key('open', a.job)) then
+    call('HDEL', name, 'chord')
+    call('ZREM', watch_key(a.job), 'advance:' .. a.job)
+    return false
+  end
+  if lock and lock ~= a.token and tonumber(locked_until) > now_ms then
+    call('HSET', name, 'again', 1)
+    request_advance(a.job, false)
+    return false
+  end
+  call('HSET', name, 'lock', a.token, 'locked_until', now_ms + LEASE_MS)
+  call('HDEL', name, 'again')
+  request_advance(a.job, false)
+  local spec, budget, resumed = unpack(call('HMGET', name, 'spec', 'budget', 'resumed'))
+  return {spec, budget, resumed, call('HGETALL', key('steps', a.job)),
+    call('HGETALL', key('decisions', a.job))}
+end
+
+function ops.keep_advancing(a)
+  local name = key('job', a.job)
+  if call('HGET', name, 'lock') ~= a.token then error({err = 'SUPERSEDED advance'}) end
+  call('HSET', name, 'locked_until', now_ms + LEASE_MS)
+end
+
+function ops.end_advance(a)
+  local name = key('job', a.job)
+  for step, state in pairs(a.steps) do call('HSET', key('steps', a.job), step, state) end
+  local again = call('HGET', name, 'again')
+  call('HDEL', name, 'lock', 'resumed', 'again')
+  if a.status then return end_job(a.job, a.status, a.failure) end
+  if exists(key('open', a.job)) then
+    call('HSET', name, 'chord', 1)
+  elseif again or not exists(key('approvals', a.job)) then
+    return request_advance(a.job, true)
+  end
+  call('ZREM', watch_key(a.job), 'advance:' .. a.job)
+end
+
+-- Returns the decision, or records that one is needed.
+function ops.seek_approval(a)
+  local decision = call('HGET', key('decisions', a.job), a.id)
+  local status, created = unpack(call('HMGET', key('job', a.job), 'status', 'created'))
+  if decision or status ~= 'running' then return decision end
+  if call('HSETNX', key('approvals', a.job), a.id, a.approval) == 1 then
+    call('ZADD', key('index', 'status=waiting'), created, a.job)
+    announce(a.job, 'approval.requested', a.step, a.run, {id = a.id, tool = a.tool})
+  end
+  return false
+end
+
+function ops.forget_decision(a)
+  call('HDEL', key('decisions', a.job), a.id)
+end
+
+function ops.decide(a)
+  if call('HDEL', key('approvals', a.job), a.id) == 0 then
+    return call('HGET', key('decisions', a.job), a.id) == a.decision
+  end
+  call('HSET', key('decisions', a.job), a.id, a.decision)
+  if not exists(key('approvals', a.job)) then
+    call('ZREM', key('index', 'status=waiting'), a.job)
+  end
+  announce(a.job, 'approval.decided', a.step, a.run, {id = a.id, approved = a.approved})
+  if a.run then wake(a.run) else request_advance(a.job, true) end
+  return true
+end

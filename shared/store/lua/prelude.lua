@@ -1,0 +1,74 @@
+-- The files of this folder are joined into one script. Its one argument is a msgpack list of
+-- {operation, arguments}; it runs them in order, atomically, and returns their results and the
+-- tickets for the Celery tasks that they made due. Every operation is safe to repeat, because
+-- a caller that loses its connection sends the batch again. keys.py describes the keys.
+
+local call = redis.call
+local ops, tickets = {}, {}
+
+local LEASE_MS = 8000
+local REPAIR_MS = 4000
+
+local function key(kind, name)
+  return 'wf:' .. kind .. ':' .. name
+end
+
+local time = call('TIME')
+local now_ms = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local function exists(name)
+  return call('EXISTS', name) == 1
+end
+
+local function add(name, field, amount)
+  if amount ~= 0 then call('HINCRBY', name, field, amount) end
+end
+
+-- Nothing is written for a job or a session that has been deleted meanwhile.
+local function publish(job, session, packed)
+  if job then call('XADD', key('events', job), 'NOMKSTREAM', '*', 'e', packed) end
+  if session and exists(key('session', session)) then
+    call('RPUSH', key('trace', session), packed)
+  end
+end
+
+local function announce(job, kind, step, run, data, session)
+  local event = {type = kind, at = now_ms / 1000, step = step, run = run, data = data}
+  publish(job, session, cmsgpack.pack(event))
+end
+
+-- After an outage of Redis every lease looks expired. Their holders get a moment to renew them.
+local function recovering()
+  local pulse = call('HMGET', 'wf:pulse', 'at', 'grace')
+  local grace = tonumber(pulse[2]) or 0
+  if pulse[1] and now_ms - pulse[1] > 3000 then grace = now_ms + 3000 end
+  call('HSET', 'wf:pulse', 'at', now_ms, 'grace', grace)
+  return now_ms < grace
+end
+
+local function watch_key(job)
+  return key('watch', call('HGET', key('job', job), 'queue'))
+end
+
+local function holds_lease(run, token)
+  return call('HGET', key('run', run), 'token') == token
+end
+
+function ops.publish(a)
+  for _, packed in ipairs(a.events) do publish(a.job, a.session, packed) end
+end
+
+function ops.count(a)
+  add(key('count', a.name), a.field, a.amount)
+end
+
+-- Blocking readers rotate this one-item list, so that every one of them wakes.
+local function signal(name, expire_ms)
+  call('DEL', name)
+  call('RPUSH', name, 1)
+  if expire_ms then call('PEXPIRE', name, expire_ms) end
+end
+
+function ops.signal(a)
+  signal(key('signal', a.name), 60000)
+end

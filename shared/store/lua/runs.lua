@@ -1,0 +1,225 @@
+-- A run's states: new; queued behind an earlier turn of its session; ready, with a task sent;
+-- running, under a lease; sleeping until a time; waiting to be woken; succeeded; failed.
+-- Each ready, running or sleeping run is in its queue's watch set, scored by when to look again.
+
+local function make_ready(run, delay_ms)
+  local name = key('run', run)
+  local job, label = unpack(call('HMGET', name, 'job', 'label'))
+  local queue = call('HGET', key('job', job), 'queue')
+  local due = now_ms + (delay_ms or 0)
+  call('HSET', name, 'state', 'ready', 'sent', due)
+  call('HDEL', name, 'token', 'woken')
+  call('ZADD', key('watch', queue), due + REPAIR_MS, 'run:' .. run)
+  tickets[#tickets + 1] = {'run', run, queue, label, delay_ms or 0}
+end
+
+local function request_advance(job, send)
+  local queue = call('HGET', key('job', job), 'queue')
+  call('ZADD', key('watch', queue), now_ms + REPAIR_MS, 'advance:' .. job)
+  if send then tickets[#tickets + 1] = {'advance', job, queue, 'job=' .. job, 0} end
+end
+
+local function wake(run)
+  local state = call('HGET', key('run', run), 'state')
+  if state == 'waiting' then
+    make_ready(run)
+  elseif state == 'running' then
+    call('HSET', key('run', run), 'woken', 1)
+  end
+end
+
+function ops.create_run(a)
+  local name = key('run', a.run)
+  if not exists(key('job', a.job)) then return end
+  local state, input = unpack(call('HMGET', name, 'state', 'input'))
+  if state and input == a.input then return end
+  if state then
+    -- Its input has changed, so what it did before does not count.
+    call('HDEL', name, 'outcome', 'ended')
+    call('HINCRBY', name, 'attempt', 1)
+  end
+  call('HSET', name, 'spec', a.spec, 'job', a.job, 'step', a.step, 'session', a.session,
+    'label', a.label, 'sequel', a.sequel, 'input', a.input, 'state', 'new')
+  if a.parent then call('HSET', name, 'parent', a.parent) end
+  call('SADD', key('runs', a.job), a.run)
+end
+
+-- Begins a new run, or a failed one again. Returns whether it did.
+local function open_run(run, lane, delay_ms)
+  local name = key('run', run)
+  local state, job, session, parent, sequel =
+    unpack(call('HMGET', name, 'state', 'job', 'session', 'parent', 'sequel'))
+  if state ~= 'new' and state ~= 'failed' then return false end
+  if state == 'failed' then
+    call('HINCRBY', name, 'attempt', 1)
+    call('HDEL', name, 'outcome', 'ended', 'faults', 'retried', 'since')
+  end
+  if lane then call('HSET', name, 'lane', lane) end
+  if parent then call('SADD', key('children', parent), run) end
+  call('SADD', key('open', job), run)
+  local owner = key('session', session)
+  call('HSETNX', owner, 'born', run .. '@' .. now_ms)
+  if sequel ~= 'person' then call('HSET', owner, 'job', job) end
+  if call('RPUSH', key('turns', session), run) == 1 then
+    make_ready(run, delay_ms)
+  else
+    call('HSET', name, 'state', 'queued')
+  end
+  return true
+end
+
+local function open_next(job, lane, delay_ms)
+  local lanes = key('lanes', job)
+  local number, count = unpack(call('HMGET', lanes, lane, lane .. ':count'))
+  if not number then return false end
+  number, count = tonumber(number), tonumber(count)
+  local opened = false
+  while number < count and not opened do
+    opened = open_run(lane .. '.' .. number, lane, delay_ms)
+    number = number + 1
+  end
+  call('HSET', lanes, lane, number)
+  return opened
+end
+
+-- Opens a step's runs from `first`, one for each delay. Each that ends opens the next.
+function ops.start_lane(a)
+  call('HSET', key('lanes', a.job), a.lane, a.first, a.lane .. ':count', a.count)
+  for _, delay_ms in ipairs(a.delays_ms) do
+    if not open_next(a.job, a.lane, delay_ms) then break end
+  end
+end
+
+local function set_status(job, status)
+  local before, created = unpack(call('HMGET', key('job', job), 'status', 'created'))
+  if before then call('ZREM', key('index', 'status=' .. before), job) end
+  call('HSET', key('job', job), 'status', status)
+  call('ZADD', key('index', 'status=' .. status), created, job)
+end
+
+local function end_job(job, status, failure)
+  local name = key('job', job)
+  set_status(job, status)
+  call('HSET', name, 'ended', now_ms)
+  if failure then call('HSET', name, 'failure', failure) end
+  call('HDEL', name, 'lock', 'chord')
+  call('ZREM', watch_key(job), 'advance:' .. job, 'deadline:' .. job)
+  call('DEL', key('lanes', job), key('approvals', job))
+  call('ZREM', key('index', 'status=waiting'), job)
+  call('ZADD', key('index', 'ended'), now_ms, job)
+  add(key('count', 'jobs'), status, 1)
+  announce(job, 'job.' .. status, nil, nil, failure and cmsgpack.unpack(failure) or nil)
+  signal(key('done', job))
+end
+
+-- Ends an open run, takes its lease away, and starts the next turn of its session.
+local function close_run(run, state, outcome, sequel)
+  local name = key('run', run)
+  local job, step, session = unpack(call('HMGET', name, 'job', 'step', 'session'))
+  call('HSET', name, 'state', state, 'outcome', outcome, 'ended', now_ms)
+  call('HDEL', name, 'token', 'woken')
+  call('SREM', key('open', job), run)
+  call('ZREM', watch_key(job), 'run:' .. run)
+  call('DEL', key('children', run))
+  announce(job, 'run.' .. state, step, run)
+
+  local turns, owner = key('turns', session), key('session', session)
+  local was_first = call('LINDEX', turns, 0) == run
+  call('LREM', turns, 1, run)
+  if not was_first then return end
+  if call('HGET', owner, 'closed') then sequel = 'nothing' end
+  call('HSET', owner, 'sequel', sequel)
+  local following = call('LINDEX', turns, 0)
+  if following then
+    make_ready(following)
+  elseif sequel == 'nothing' then
+    call('ZREM', key('timers', call('HGET', key('job', job), 'queue')), session)
+  end
+end
+
+function ops.claim(a)
+  local name = key('run', a.run)
+  local state, job, token, sent = unpack(call('HMGET', name, 'state', 'job', 'token', 'sent'))
+  if state ~= 'ready' and state ~= 'running' then return false end
+  local queue, job_spec, budget = unpack(call('HMGET', key('job', job), 'queue', 'spec', 'budget'))
+  if queue ~= a.queue then return false end
+  local watch = key('watch', queue)
+  if state == 'running' and token ~= a.token then
+    local expires = tonumber(call('ZSCORE', watch, 'run:' .. a.run)) or 0
+    if expires > now_ms or recovering() then return false end
+  end
+  call('HSET', name, 'state', 'running', 'token', a.token)
+  call('HSETNX', name, 'started', now_ms)
+  call('HSETNX', name, 'since', now_ms)
+  call('ZADD', watch, now_ms + LEASE_MS, 'run:' .. a.run)
+  call('SET', key('reached', queue), math.min(sent, now_ms), 'PX', 600000)
+  local spec, step, session, attempt, retried, faults, since =
+    unpack(call('HMGET', name, 'spec', 'step', 'session', 'attempt', 'retried', 'faults', 'since'))
+  call('HSET', key('session', session), 'run', a.run)
+  announce(job, 'run.started', step, a.run)
+  return {spec, job_spec, budget, tonumber(attempt) or 0, tonumber(retried) or 0,
+    tonumber(faults) or 0, now_ms - since}
+end
+
+-- Gives the slot up: until `sleep_ms` have passed, or else until woken or `limit_ms` have passed.
+function ops.park(a)
+  local name = key('run', a.run)
+  if not holds_lease(a.run, a.token) then return false end
+  local job, step, woken = unpack(call('HMGET', name, 'job', 'step', 'woken'))
+  call('HSET', name, 'faults', a.faults)
+  if a.retry then
+    call('HINCRBY', name, 'attempt', 1)
+    call('HINCRBY', name, 'retried', 1)
+    call('HDEL', name, 'since')
+  end
+  announce(job, 'run.waiting', step, a.run, {reason = a.reason})
+  if a.sleep_ms == 0 or (woken and not a.sleep_ms) then return make_ready(a.run) end
+  call('HSET', name, 'state', a.sleep_ms and 'sleeping' or 'waiting')
+  call('HDEL', name, 'token', 'woken')
+  local wait_ms = a.sleep_ms or a.limit_ms
+  if wait_ms then
+    call('ZADD', watch_key(job), now_ms + wait_ms, 'run:' .. a.run)
+  else
+    call('ZREM', watch_key(job), 'run:' .. a.run)
+  end
+end
+
+local function close_children(run, outcome)
+  for _, child in ipairs(call('SMEMBERS', key('children', run))) do
+    close_children(child, outcome)
+    close_run(child, 'failed', outcome, 'nothing')
+  end
+end
+
+function ops.finish(a)
+  if not holds_lease(a.run, a.token) then return false end
+  local job, parent, lane, sequel =
+    unpack(call('HMGET', key('run', a.run), 'job', 'parent', 'lane', 'sequel'))
+  close_children(a.run, a.outcome)
+  close_run(a.run, a.failure and 'failed' or 'succeeded', a.outcome, sequel)
+  if parent then
+    call('SREM', key('children', parent), a.run)
+    if not exists(key('children', parent)) then wake(parent) end
+    return
+  end
+  local kind, chord = unpack(call('HMGET', key('job', job), 'kind', 'chord'))
+  if kind ~= 'pipeline' then
+    return end_job(job, a.failure and 'failed' or 'succeeded', a.failure)
+  end
+  if a.stops_job then call('DEL', key('lanes', job)) end
+  open_next(job, lane)
+  -- The chord's callback is on its way, unless this task is outside the chord or it has fired.
+  if not exists(key('open', job)) then request_advance(job, not (a.in_chord and chord)) end
+end
+
+function ops.spawn(a)
+  if not holds_lease(a.run, a.token) then return end
+  for _, child in ipairs(a.children) do
+    local name = key('run', child)
+    -- A child that failed runs again only when its parent does.
+    if tonumber(call('HGET', name, 'spawned') or -1) < a.attempt then
+      call('HSET', name, 'spawned', a.attempt)
+      open_run(child)
+    end
+  end
+end

@@ -1,0 +1,72 @@
+-- Appends under a run's lease or, with no run given, only while the session is idle.
+function ops.append(a)
+  local log = key('log', a.session)
+  if a.run then
+    if not holds_lease(a.run, a.token) then return false end
+  elseif exists(key('turns', a.session)) then
+    return false
+  end
+  local length = call('LLEN', log)
+  if length ~= a.length then
+    return length == a.length + #a.events and call('LINDEX', log, -1) == a.events[#a.events]
+  end
+  for _, event in ipairs(a.events) do call('RPUSH', log, event) end
+  for _, packed in ipairs(a.reports) do publish(a.job, a.session, packed) end
+  return true
+end
+
+function ops.read_log(a)
+  local born = call('HGET', key('session', a.session), 'born')
+  local start = born == a.born and a.length or 0
+  return {born, start, call('LRANGE', key('log', a.session), start, start + a.limit - 1)}
+end
+
+function ops.close_session(a)
+  local name = key('session', a.session)
+  call('HSET', name, 'closed', 1, 'sequel', 'nothing')
+  call('ZADD', key('index', 'sessions'), now_ms, a.session)
+  local queue, waits, wait = unpack(call('HMGET', name, 'timers', 'waits', 'wait'))
+  if wait then call('ZREM', key('waits', waits), wait) end
+  if queue and not exists(key('turns', a.session)) then
+    call('ZREM', key('timers', queue), a.session)
+  end
+end
+
+local function delete_session(session)
+  local queue = call('HGET', key('session', session), 'timers')
+  if queue then call('ZREM', key('timers', queue), session) end
+  call('UNLINK', key('session', session), key('log', session), key('trace', session),
+    key('turns', session), key('session-jobs', session))
+  call('ZREM', key('index', 'sessions'), session)
+  release_blobs('session:' .. session)
+end
+
+function ops.delete_session(a)
+  if exists(key('session-jobs', a.session)) then return false end
+  delete_session(a.session)
+  return true
+end
+
+-- Deletes part of an ended job, so that a large one does not hold Redis up. Returns what is left.
+function ops.delete_job(a)
+  local name = key('job', a.job)
+  local status, indexes, chat = unpack(call('HMGET', name, 'status', 'indexes', 'session'))
+  if not status then return 'nothing' end
+  if status == 'running' then return 'running' end
+  for _, run in ipairs(call('SPOP', key('runs', a.job), 200)) do
+    local session = call('HGET', key('run', run), 'session')
+    if session ~= chat then delete_session(session) end
+    call('UNLINK', key('run', run))
+  end
+  if exists(key('runs', a.job)) then return 'more' end
+  for _, index in ipairs(cmsgpack.unpack(indexes)) do call('ZREM', key('index', index), a.job) end
+  call('ZREM', key('index', 'status=' .. status), a.job)
+  call('ZREM', key('index', 'ended'), a.job)
+  if chat then call('ZREM', key('session-jobs', chat), a.job) end
+  for _, kind in ipairs({'job', 'steps', 'events', 'breaks', 'decisions', 'done'}) do
+    call('UNLINK', key(kind, a.job))
+  end
+  call('UNLINK', key('ledger', 'job:' .. a.job))
+  release_blobs('job:' .. a.job)
+  return 'nothing'
+end

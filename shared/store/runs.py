@@ -1,0 +1,175 @@
+"""Runs: created, claimed under a lease, parked and finished."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from msgspec import Struct
+
+from warmfront.shared.store import ledger
+from warmfront.shared.store.connection import Connection, Op, milliseconds, op, pack, unpack
+from warmfront.shared.store.keys import key
+from warmfront.shared.usage import Usage
+from warmfront.shared.work import JobSpec, Outcome, RunSpec, lane_id
+
+BATCH = 500
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A run with its job, and the caps that a resume changed."""
+
+    run: RunSpec
+    job: JobSpec
+    budget: dict[str, float | None]
+
+    @classmethod
+    def unpack(cls, run: bytes, job: bytes, budget: bytes | None) -> Assignment:
+        return cls(unpack(run, RunSpec), unpack(job, JobSpec), changed_caps(budget))
+
+
+@dataclass(frozen=True)
+class Lease:
+    assignment: Assignment
+    token: str
+    attempt: int
+    retried: int
+    faults: int
+    """Provider faults in a row, before this lease."""
+    elapsed_seconds: float
+
+    @property
+    def run(self) -> RunSpec:
+        return self.assignment.run
+
+
+class RunRecord(Struct, frozen=True):
+    spec: RunSpec
+    state: str
+    outcome: Outcome | None
+    usage: Usage
+    sent_at: float | None
+    started_at: float | None
+    ended_at: float | None
+
+
+def changed_caps(packed: bytes | None) -> dict[str, float | None]:
+    return unpack(packed, dict[str, float | None]) if packed else {}
+
+
+def seconds_in(fields: dict[bytes, bytes], name: bytes) -> float | None:
+    return int(fields[name]) / 1000 if name in fields else None
+
+
+class Runs:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    @staticmethod
+    def create(run: RunSpec, input_digest: str = "") -> Op:
+        """A run that exists is left as it is, unless it was given another input."""
+        return op(
+            "create_run",
+            run=run.id,
+            job=run.job,
+            step=run.step,
+            session=run.session,
+            label=run.label,
+            sequel=run.sequel,
+            parent=run.parent or None,
+            spec=pack(run),
+            input=input_digest,
+        )
+
+    @staticmethod
+    def start(job: str, step_index: int, numbers: range, delays: Sequence[float] = (0,)) -> Op:
+        """Open one of these runs for each delay, in seconds, and the rest as earlier ones end."""
+        return op(
+            "start_lane",
+            job=job,
+            lane=lane_id(job, step_index),
+            first=numbers.start,
+            count=numbers.stop,
+            delays_ms=[milliseconds(delay) for delay in delays],
+        )
+
+    @staticmethod
+    def spawn(lease: Lease, children: Sequence[str]) -> Op:
+        run, token = lease.run.id, lease.token
+        return op("spawn", run=run, token=token, attempt=lease.attempt, children=children)
+
+    def claim(self, run: str, queue: str) -> Lease | None:
+        """Nothing, if the run is not due or another worker holds it."""
+        token = uuid.uuid4().hex
+        answer = self._db.one("claim", run=run, queue=queue, token=token)
+        if not answer:
+            return None
+        spec, job, budget, attempt, retried, faults, elapsed_ms = answer
+        assignment = Assignment.unpack(spec, job, budget)
+        return Lease(assignment, token, attempt, retried, faults, elapsed_ms / 1000)
+
+    @staticmethod
+    def park(
+        lease: Lease,
+        reason: str,
+        sleep_seconds: float | None,
+        *,
+        limit_seconds: float | None = None,
+        faults: int = 0,
+        retry: bool = False,
+    ) -> Op:
+        return op(
+            "park",
+            run=lease.run.id,
+            token=lease.token,
+            reason=reason,
+            sleep_ms=milliseconds(sleep_seconds),
+            limit_ms=milliseconds(limit_seconds),
+            faults=faults,
+            retry=retry,
+        )
+
+    @staticmethod
+    def finish(lease: Lease, outcome: Outcome, *, in_chord: bool) -> Op:
+        return op(
+            "finish",
+            run=lease.run.id,
+            token=lease.token,
+            outcome=pack(outcome),
+            failure=outcome.failure and pack(outcome.failure),
+            stops_job=bool(outcome.failure and outcome.failure.stops_job),
+            in_chord=in_chord,
+        )
+
+    def outcomes(self, runs: Iterable[str]) -> Iterator[Outcome | None]:
+        """Nothing for a run that has not ended. Read in batches, so memory stays flat."""
+        for batch in batches(runs):
+            for packed in self._db.commands([("HGET", key("run", r), "outcome") for r in batch]):
+                yield unpack(packed, Outcome) if packed else None
+
+    def records(self, runs: Iterable[str]) -> Iterator[RunRecord]:
+        """Of those that exist."""
+        for batch in batches(runs):
+            for fields in self._db.commands([("HGETALL", key("run", run)) for run in batch]):
+                if fields:
+                    yield RunRecord(
+                        unpack(fields[b"spec"], RunSpec),
+                        fields[b"state"].decode(),
+                        unpack(fields[b"outcome"], Outcome) if b"outcome" in fields else None,
+                        ledger.total(ledger.breakdown(fields)),
+                        *(seconds_in(fields, name) for name in (b"sent", b"started", b"ended")),
+                    )
+
+    def of_job(self, job: str) -> list[str]:
+        """All of the job's runs, children included, by step and number."""
+        runs = [run.decode() for run in self._db.command("SMEMBERS", key("runs", job))]
+        return sorted(runs, key=lambda run: [(len(part), part) for part in run.split(".")])
+
+
+def batches(names: Iterable[str]) -> Iterator[list[str]]:
+    remaining = iter(names)
+    while batch := list(islice(remaining, BATCH)):
+        yield batch

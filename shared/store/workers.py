@@ -1,0 +1,69 @@
+"""What a worker does to stay known and to keep what it holds, and the state of its queue."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from warmfront.shared.store.connection import Connection
+from warmfront.shared.store.keys import CELERY_PREFIX, key
+
+UNACKED_KEY = f"{CELERY_PREFIX}unacked"
+
+
+class Load(NamedTuple):
+    workers: int
+    waiting: int
+    in_flight: int
+    """Tasks that workers have taken and not finished, over all queues."""
+
+
+class Workers:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def renew(
+        self,
+        queue: str,
+        worker: str,
+        leases: Mapping[str, str],
+        reservations: Sequence[str],
+        leads: Mapping[str, str],
+        deliveries: Sequence[str],
+    ) -> set[str]:
+        """The tokens among `leases` that are no longer valid."""
+        lost = self._db.one(
+            "renew",
+            queue=queue,
+            worker=worker,
+            leases=leases,
+            reservations=reservations,
+            leads=leads,
+            deliveries=deliveries,
+        )
+        return {token.decode() for token in lost}
+
+    def sweep(self, queue: str) -> list[str]:
+        """Send again what was lost or has slept enough. Returns the jobs past their deadline."""
+        return [job.decode() for job in self._db.one("sweep", queue=queue)]
+
+    def retire(self, queue: str, worker: str, *, private: bool) -> None:
+        self._db.one("retire", queue=queue, worker=worker, private=private)
+
+    def live(self, queue: str) -> int:
+        return int(self._db.one("live_workers", queue=queue))
+
+    def load(self, queue: str) -> Load:
+        reads = [("LLEN", CELERY_PREFIX + queue), ("HLEN", UNACKED_KEY)]
+        return Load(self.live(queue), *self._db.commands(reads))
+
+    def signal(self, name: str) -> None:
+        self._db.one("signal", name=name)
+
+    def wait_for_signal(self, name: str, seconds: float) -> bool:
+        return self._db.wait_for(key("signal", name), seconds)
+
+    def take_turn(self, chore: str, every_seconds: float) -> bool:
+        """Whether this worker is the one to do a periodic chore now."""
+        name, lifetime_ms = key("chore", chore), round(every_seconds * 1000)
+        return bool(self._db.patiently(lambda client: client.set(name, 1, nx=True, px=lifetime_ms)))

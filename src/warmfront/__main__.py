@@ -1,0 +1,3 @@
+from warmfront.orchestrator.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Decisions about the provider's cache: markers, lifetimes, pings, padding and diagnosis."""

@@ -1,0 +1,69 @@
+"""Layer 4: results that a later one provably supersedes, in one pass from newest to oldest."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from warmfront.shared.log import Edit, Replace
+from warmfront.shared.messages import Block, Media, Text
+from warmfront.workers.context.digests import placeholder
+from warmfront.workers.context.entries import Entry
+from warmfront.workers.context.recent import real_call, signature_of
+from warmfront.workers.context.scene import Scene
+
+WORTH_EVICTING_TOKENS = 80
+
+
+def evict_dead_content(scene: Scene) -> Iterator[Edit]:
+    succeeded: set[bytes] = set()
+    superseding: set[bytes] = set()
+    for entry in reversed(scene.entries):
+        if entry.edited:
+            continue
+        if entry.id not in scene.protected and entry.tokens > WORTH_EVICTING_TOKENS:
+            if entry.call and entry.is_error and signature_of(entry) in succeeded:
+                yield Replace(entry.id, placeholder(entry, "Error; the call later succeeded"))
+            elif entry.call and entry.memo("subject", _subject) in superseding:
+                yield Replace(entry.id, placeholder(entry, "Superseded by a later call"))
+            elif entry.call and any(isinstance(block, Media) for block in entry.blocks):
+                yield Replace(entry.id, _without_media(entry))
+        if entry.call and not entry.is_error:
+            succeeded.add(signature_of(entry))
+            if not entry.is_preview:
+                superseding.add(entry.memo("subject", _subject))
+    yield from _old_attachments(scene)
+
+
+def _subject(result: Entry) -> bytes:
+    """Results with the same subject say the same thing, or the later one is the truth."""
+    assert result.call
+    if result.tool_kind == "file_read":
+        return signature_of(result)  # Another range of the file is another signature.
+    if result.tool_kind == "web":
+        call = real_call(result.call)
+        arguments = {name: _normalised(name, value) for name, value in call.input.items()}
+        return msgspec.json.encode((call.name, arguments), order="sorted")
+    # A command that gave other output the second time is history, not a repeat.
+    return signature_of(result) + msgspec.msgpack.encode(result.blocks)
+
+
+def _normalised(name: str, value: object) -> object:
+    if isinstance(value, str) and name == "url":
+        return value.strip().rstrip("/")
+    return value.strip().lower() if isinstance(value, str) and name in ("query", "q") else value
+
+
+def _without_media(entry: Entry) -> tuple[Block, ...]:
+    def build(entry: Entry) -> tuple[Block, ...]:
+        note = Text(f"[Attachment out of view; recall(ref={entry.id})]")
+        return (note, *(block for block in entry.blocks if not isinstance(block, Media)))
+
+    return entry.memo("without_media", build)
+
+
+def _old_attachments(scene: Scene) -> Iterator[Edit]:
+    """Users' attachments go once they are older than the recent messages."""
+    for entry in scene.entries[: -scene.policy.compaction.keep_recent_messages]:
+        is_open = entry.kind == "user" and entry.id not in scene.protected
+        if is_open and any(isinstance(block, Media) for block in entry.blocks):
+            yield Replace(entry.id, _without_media(entry))

@@ -1,0 +1,59 @@
+"""Layer 5: in a large prompt, old results and old, large tool inputs give way to placeholders."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import structs
+
+from warmfront.shared.log import Edit, Replace
+from warmfront.shared.messages import Block, ToolCall
+from warmfront.shared.text import CHARS_PER_TOKEN
+from warmfront.workers.context.digests import placeholder
+from warmfront.workers.context.entries import Entry, total_tokens
+from warmfront.workers.context.scene import Scene
+
+WORTH_MASKING_TOKENS = 80
+LARGE_INPUT_CHARS = 1_000
+KEPT_INPUT_CHARS = 200
+RECENT_INPUT_TURNS = 5
+
+
+def mask_observations(scene: Scene) -> Iterator[Edit]:
+    policy, view = scene.policy, scene.view
+    chars = (view.fixed_tokens + total_tokens(view.entries)) * CHARS_PER_TOKEN
+    was_on = any(entry.edited for entry in view.entries)
+    if chars < (policy.mask_until_chars if was_on else policy.mask_above_chars):
+        return
+    keep = {"standard": policy.keep_standard_results, "ephemeral": policy.keep_ephemeral_results}
+    newer: Counter[str] = Counter()
+    for entry in reversed(scene.entries):
+        if entry.call and entry.retention in keep:
+            newer[entry.retention] += 1
+            is_old = newer[entry.retention] > keep[entry.retention]
+            is_open = entry.id not in scene.protected and not entry.edited
+            if is_old and is_open and entry.tokens > WORTH_MASKING_TOKENS:
+                yield Replace(entry.id, placeholder(entry, "Old result out of view"))
+        elif entry.calls and entry.turn <= view.turn - RECENT_INPUT_TURNS:
+            if blocks := entry.memo("short_inputs", _with_short_inputs):
+                yield Replace(entry.id, blocks)
+
+
+def _with_short_inputs(reply: Entry) -> tuple[Block, ...] | None:
+    blocks = tuple(
+        structs.replace(b, input=_shortened(b.input, reply.id)) if isinstance(b, ToolCall) else b
+        for b in reply.blocks
+    )
+    return None if blocks == reply.blocks else blocks
+
+
+def _shortened(value: Any, ref: int) -> Any:
+    if isinstance(value, dict):
+        return {name: _shortened(item, ref) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_shortened(item, ref) for item in value]
+    if isinstance(value, str) and len(value) > LARGE_INPUT_CHARS:
+        left_out = len(value) - KEPT_INPUT_CHARS
+        note = f"[{left_out:,} more characters were sent, now out of view; recall(ref={ref})]"
+        return f"{value[:KEPT_INPUT_CHARS]}\n{note}"
+    return value

@@ -1,0 +1,57 @@
+"""What a layer sees."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from warmfront.shared.policies import ContextPolicy
+from warmfront.workers.context.entries import Entry
+from warmfront.workers.context.view import View
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The prompt as the earlier layers would leave it."""
+
+    entries: Sequence[Entry]
+    protected: frozenset[int]
+    """The objective, the current request, the latest results and the last reply."""
+    policy: ContextPolicy
+    view: View
+    """The session as it is, before any of the proposed edits."""
+
+    @property
+    def open_results(self) -> list[Entry]:
+        """The results that may be edited, oldest first."""
+        protected = self.protected
+        return [e for e in self.entries if e.call and not e.edited and e.id not in protected]
+
+    @property
+    def last_note_id(self) -> int:
+        """The entry that a new note follows: the objective, or the last note after it."""
+        anchor = self.entries[0]
+        for entry in self.entries[1:]:
+            if entry.kind in ("user", "nudge", "reply", "result"):
+                break
+            anchor = entry
+        return anchor.id
+
+    def removable(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Those of these entries that can go without parting a call from its result."""
+        offered = {entry.id for entry in entries} - self.protected
+        rounds: list[list[Entry]] = []
+        for entry in self.entries:
+            if entry.call:
+                rounds[-1].append(entry)
+            else:
+                rounds.append([entry])
+        return [e for group in rounds if all(e.id in offered for e in group) for e in group]
+
+
+def protected_ids(view: View, keep_results: int) -> frozenset[int]:
+    results = [entry.id for entry in view.entries if entry.call]
+    unseen = [result for result in results if result > view.fence_id]
+    latest = results[-keep_results:] if keep_results else []
+    request = [view.progress.request_id] if view.progress else []
+    return frozenset([view.entries[0].id, view.entries[-1].id, *request, *latest, *unseen])

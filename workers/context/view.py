@@ -1,0 +1,300 @@
+"""The fold of a session's log. Any worker that reads the same events builds the same view."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+
+from warmfront.shared import log
+from warmfront.shared.messages import (
+    Block,
+    Media,
+    Prefix,
+    Text,
+    ToolCall,
+    ToolDef,
+    ToolReference,
+    block_text,
+    text_of,
+)
+from warmfront.shared.policies import TTL_SECONDS
+from warmfront.shared.text import estimate_tokens
+from warmfront.workers.context.entries import (
+    Entry,
+    apply_edits,
+    block_tokens,
+    common_length,
+    total_tokens,
+)
+from warmfront.workers.context.recent import Recent
+
+FRAMING_TOKENS = 48
+"""The most that a provider adds around one block or definition."""
+PROVIDER_PROMPT_TOKENS = 1_000
+"""The most that it adds to a request with tools."""
+
+
+class Head:
+    """A prefix, with what is derived from it. Sessions that share it share this object."""
+
+    def __init__(self, ref: str, prefix: Prefix) -> None:
+        self.ref = ref
+        self.prefix = prefix
+        self.tools: dict[str, ToolDef] = {tool.name: tool for tool in prefix.tools}
+        self.rendered: dict[str, object] = {}
+        """Each provider's form of it."""
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return [
+            *(tool.text for tool in self.prefix.tools if not tool.deferred),
+            *self.prefix.system,
+        ]
+
+    @cached_property
+    def tokens(self) -> int:
+        return sum(map(estimate_tokens, self._texts))
+
+    @cached_property
+    def ceiling(self) -> int:
+        return PROVIDER_PROMPT_TOKENS + sum(map(text_ceiling, self._texts))
+
+    @cached_property
+    def defers(self) -> bool:
+        return any(tool.deferred for tool in self.prefix.tools)
+
+
+class Sources(NamedTuple):
+    """Where the content that events only refer to comes from."""
+
+    head: Callable[[str], Head]
+    text: Callable[[str], str]
+
+
+class Breaker(NamedTuple):
+    failures: int
+    at: float
+    turn: int
+
+
+@dataclass
+class Progress:
+    """How far the current run has come."""
+
+    asked: log.Asked
+    request_id: int
+    attempt: int
+    steps: int = 0
+    stop: log.StopReason | None = None
+    """Of the last reply, until something answers it."""
+    answer: str = ""
+    continuing: bool = False
+    continuations: int = 0
+    corrections: int = 0
+
+
+NO_HEAD = Head("", Prefix())
+
+
+@dataclass
+class View:
+    length: int = 0
+    """How many events have been folded, which is also the id of the next."""
+    pinned: log.Pinned | None = None
+    head: Head = NO_HEAD
+    entries: list[Entry] = field(default_factory=list)
+    progress: Progress | None = None
+    open_calls: dict[str, ToolCall] = field(default_factory=dict)
+    started_calls: tuple[str, ...] = ()
+    """The open round's calls, once for each time that one was started."""
+    recent: Recent = field(default_factory=Recent)
+
+    turn: int = 0
+    user_turns: int = 0
+    last_call: log.Call | None = None
+    fence_id: int = -1
+    """The last reply. What came before it was sent, and is cached until the cache lapses."""
+    intact: int = 0
+    """How many entries of the last request are still as they were sent."""
+    edited_since_call: bool = False
+    rewritten_at_turn: int = 0
+    unread_writes: int = 0
+    scale: float = 1.0
+    """The provider's count of tokens over our estimate."""
+    ceiling: int = 0
+    """No fewer tokens than the prompt has: the last reported count, plus a token a new byte."""
+    told_time_at: float | None = None
+    breakers: dict[str, Breaker] = field(default_factory=dict)
+
+    def copy(self) -> View:
+        twin = copy.copy(self)
+        twin.entries, twin.open_calls = list(self.entries), dict(self.open_calls)
+        twin.progress, twin.breakers = copy.copy(self.progress), dict(self.breakers)
+        twin.recent = self.recent.copy()
+        return twin
+
+    @property
+    def system(self) -> tuple[str, ...]:
+        return self.pinned.system if self.pinned else ()
+
+    @property
+    def fixed_tokens(self) -> int:
+        return self.head.tokens + sum(map(estimate_tokens, self.system))
+
+    @property
+    def tokens(self) -> int:
+        return round((self.fixed_tokens + total_tokens(self.entries)) * self.scale)
+
+    @property
+    def full_ceiling(self) -> int:
+        """A bound that holds for any model's tokenizer."""
+        fixed = self.head.ceiling + sum(map(text_ceiling, self.system))
+        return fixed + sum(map(entry_ceiling, self.entries))
+
+    def fold(self, event: log.LogEvent, sources: Sources) -> None:
+        match event:
+            case log.Pinned():
+                self.pinned, self.head = event, sources.head(event.prefix)
+                self.ceiling, self.intact = self.full_ceiling, 0
+            case log.Asked():
+                self._ask(event, sources)
+            case log.Resumed() if self.progress:
+                self.progress.attempt = event.attempt
+                self.progress.steps = self.progress.corrections = self.progress.continuations = 0
+            case log.Nudged() if self.progress:
+                self.progress.stop, self.progress.continuing = None, event.reason == "continue"
+                self.progress.continuations += event.reason != "correct"
+                self.progress.corrections += event.reason == "correct"
+                self._add(Entry(self.length, "nudge", (Text(event.text),), self.turn))
+            case log.Replied():
+                self._reply(event)
+            case log.ToolsStarted():
+                self.started_calls += event.call_ids
+            case log.ToolEnded():
+                self._end_tool(event)
+            case log.Edited():
+                self._edit(event)
+            case log.LayerTried(error=None):
+                self.breakers.pop(event.layer, None)
+            case log.LayerTried():
+                failures = (
+                    self.breakers[event.layer].failures if event.layer in self.breakers else 0
+                )
+                self.breakers[event.layer] = Breaker(failures + 1, event.at, self.turn)
+        self.length += 1
+
+    def _add(self, entry: Entry, position: int | None = None) -> None:
+        self.entries.insert(len(self.entries) if position is None else position, entry)
+        self.ceiling += entry_ceiling(entry)
+
+    def _ask(self, event: log.Asked, sources: Sources) -> None:
+        blocks: tuple[Block, ...] = (
+            *(Text(sources.text(ref)) for ref in event.shared),
+            *event.preamble,
+            *not_shown(event.skills, self.entries),
+            *event.media,
+            *([Text(event.text)] if event.text.strip() else []),
+        )
+        self._add(Entry(self.length, "user", blocks, self.turn, cuts=event.cuts))
+        self.progress = Progress(event, self.length, event.attempt)
+        self.recent.add_request(self.length, event.text)
+        self.user_turns += 1
+        if event.told_time:
+            self.told_time_at = event.at
+
+    def _reply(self, event: log.Replied) -> None:
+        call, before = event.call, self.last_call
+        estimate = self.fixed_tokens + total_tokens(self.entries)
+        self.scale = min(4.0, max(0.25, call.tokens.prompt / max(estimate, 1)))
+        if call.tokens.read:
+            self.unread_writes = 0
+        elif before and call.at < before.at + TTL_SECONDS[before.ttl]:
+            self.unread_writes += bool(before.cached_tokens or self.unread_writes)
+        self.last_call, self.fence_id = call, self.length
+        self.intact, self.edited_since_call = len(self.entries), False
+        self.ceiling = call.tokens.prompt + call.tokens.output + FRAMING_TOKENS * len(event.blocks)
+        self.turn += 1
+
+        entry = Entry(self.length, "reply", event.blocks, self.turn, provider=call.provider)
+        unseen = round(call.tokens.output / self.scale) - entry.tokens
+        if entry.has_thinking and unseen > 0:
+            entry = replace(entry, extra_tokens=unseen)
+        if entry.blocks:
+            self.entries.append(entry)
+        self.open_calls, self.started_calls = {c.id: c for c in entry.calls}, ()
+        if progress := self.progress:
+            progress.steps += 1
+            progress.stop = None if entry.calls else event.stop
+            progress.answer = (progress.answer if progress.continuing else "") + entry.text
+            progress.continuing = False
+            if entry.calls:
+                progress.continuations = 0
+
+    def _end_tool(self, event: log.ToolEnded) -> None:
+        call = self.open_calls.pop(event.call_id)
+        loaded = (self.head.tools[b.name] for b in event.blocks if isinstance(b, ToolReference))
+        entry = Entry(
+            self.length,
+            "result",
+            event.blocks,
+            self.turn,
+            extra_tokens=sum(tool.tokens for tool in loaded),
+            call=call,
+            is_error=event.is_error,
+            is_preview=event.whole is not None,
+            tool_kind=event.kind,
+            retention=event.retention,
+            guide_for=event.guide_for,
+        )
+        # Results are logged as they end, and shown in the order of their calls.
+        reply = len(self.entries) - 1
+        while self.entries[reply].kind != "reply":
+            reply -= 1
+        calls = [made.id for made in self.entries[reply].calls]
+        ended_before = sum(made not in self.open_calls for made in calls[: calls.index(call.id)])
+        self._add(entry, reply + 1 + ended_before)
+        self.recent.add_result(entry, event.whole or text_of(event.blocks))
+
+    def _edit(self, event: log.Edited) -> None:
+        before = self.entries
+        self.entries = apply_edits(before, event.edits, self.length, self.turn)
+        self.intact = min(self.intact, common_length(before, self.entries))
+        self.edited_since_call, self.rewritten_at_turn = True, self.turn
+        for edit in event.edits:
+            if isinstance(edit, log.Note):
+                self.ceiling += text_ceiling(edit.text)
+            elif isinstance(edit, log.Replace):
+                self.ceiling += sum(map(_block_ceiling, edit.blocks))
+        self.ceiling = min(self.ceiling, self.full_ceiling)
+
+
+def not_shown(skills: Iterable[Text], entries: list[Entry]) -> list[Text]:
+    holders = (
+        [entry for entry in entries if entry.kind in ("user", "rehydration")] if skills else []
+    )
+    return [skill for skill in skills if not any(skill.text in entry.text for entry in holders)]
+
+
+def decode_head(ref: str, data: bytes) -> Head:
+    return Head(ref, msgspec.msgpack.decode(data, type=Prefix))
+
+
+def text_ceiling(text: str) -> int:
+    return FRAMING_TOKENS + (len(text) if text.isascii() else len(text.encode()))
+
+
+def entry_ceiling(entry: Entry) -> int:
+    return entry.memo("ceiling", _entry_ceiling)
+
+
+def _entry_ceiling(entry: Entry) -> int:
+    return FRAMING_TOKENS + 4 * entry.extra_tokens + sum(map(_block_ceiling, entry.blocks))
+
+
+def _block_ceiling(block: Block) -> int:
+    return 4 * block_tokens(block) if isinstance(block, Media) else text_ceiling(block_text(block))

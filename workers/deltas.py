@@ -1,0 +1,30 @@
+"""A reply's text on its way to the job's events, in few writes."""
+
+from __future__ import annotations
+
+import time
+
+from warmfront.shared.events import Event
+from warmfront.shared.store.connection import Op
+from warmfront.shared.text import well_formed
+from warmfront.workers.work import Work
+
+FLUSH_SECONDS = 0.05
+
+
+class Deltas:
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._pieces: list[str] = []
+        self._flushed_at = time.monotonic()
+
+    def add(self, piece: str) -> None:
+        self._pieces.append(piece)
+        if time.monotonic() - self._flushed_at >= FLUSH_SECONDS:
+            self._work.store.db.run(*self.rest())
+            self._flushed_at = time.monotonic()
+
+    def rest(self) -> list[Op]:
+        text, self._pieces = well_formed("".join(self._pieces)), []
+        events: list[Event] = [self._work.journal.event("text.delta", text=text)]
+        return [self._work.store.jobs.publish(self._work.run.job, events)] if text else []

@@ -1,0 +1,63 @@
+"""Keeps a worker's leases, reservations and deliveries alive, and passes cancellations on."""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from warmfront.shared.store import Store
+from warmfront.workers.control import Control
+from warmfront.workers.outcomes import LeaseLost
+
+
+class Keeper:
+    def __init__(self, store: Store, queue: str) -> None:
+        self.name = f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
+        self.deliveries: Callable[[], Sequence[str]] = tuple
+        """The broker's tags for the tasks that this worker has taken."""
+        self._store = store
+        self._queue = queue
+        self._controls: set[Control] = set()
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def keeping(self, control: Control) -> Iterator[Control]:
+        with self._changed:
+            self._controls.add(control)
+        try:
+            yield control
+        finally:
+            with self._changed:
+                self._controls.discard(control)
+                self._changed.notify_all()
+
+    def renew(self) -> None:
+        controls = self._snapshot()
+        leased = [(control.lease, control) for control in controls if control.lease]
+        lost = self._store.workers.renew(
+            self._queue,
+            self.name,
+            leases={lease.token: lease.run.id for lease, _ in leased},
+            reservations=[held for control in controls for held in tuple(control.reservations)],
+            leads={name: lease.token for lease, control in leased for name in control.leads},
+            deliveries=self.deliveries(),
+        )
+        for lease, control in leased:
+            if lease.token in lost:
+                control.interrupt(LeaseLost())
+
+    def wait_until_idle(self, seconds: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._controls, seconds)
+
+    def interrupt_all(self, reason: Callable[[], Exception]) -> None:
+        for control in self._snapshot():
+            control.interrupt(reason())
+
+    def _snapshot(self) -> list[Control]:
+        with self._changed:
+            return list(self._controls)

@@ -1,0 +1,111 @@
+"""The agent loop. All of its state is in the log, so any worker can pick it up at any step."""
+
+from __future__ import annotations
+
+import random
+
+from warmfront.shared.errors import Failure
+from warmfront.shared.log import Nudged, Resumed
+from warmfront.shared.store.runs import Lease
+from warmfront.shared.work import Outcome
+from warmfront.workers.answers import conclude
+from warmfront.workers.context.preamble import asked
+from warmfront.workers.outcomes import Halt, Pause
+from warmfront.workers.pinning import pin
+from warmfront.workers.providers.base import ProviderFault
+from warmfront.workers.step import drop_thinking, take_step
+from warmfront.workers.tools.round import ToolRound
+from warmfront.workers.tools.toolbox import Toolbox
+from warmfront.workers.work import Work
+
+FIRST_BACKOFF_SECONDS = 0.5
+LONGEST_BACKOFF_SECONDS = 30
+RATE_LIMIT_PATIENCE = 5
+"""A rate limit says when to come back, so it is tried this many times more often."""
+OVERFLOWS = 3
+
+
+class Loop:
+    def __init__(self, work: Work, lease: Lease) -> None:
+        self._work = work
+        self._lease = lease
+        self._overflows = 0
+        self.faults = lease.faults
+
+    def run(self) -> Outcome:
+        work = self._work
+        toolbox = Toolbox(work)
+        self._open(toolbox)
+        while progress := work.view.progress:
+            if progress.stop:
+                self._overflows += progress.stop == "window"
+                ending = conclude(progress, work.agent, work.code.output_model)
+                if not isinstance(ending, Nudged):
+                    return ending
+                work.journal.commit([ending])
+            work.control.check()
+            if work.runtime.draining.is_set():
+                raise Pause("handover", 0)
+            if work.view.open_calls:
+                ToolRound(work, toolbox).run()
+            elif progress.steps < work.agent.max_steps:
+                self._step()
+            else:
+                message = f"Agent {work.agent.name!r} reached max_steps ({work.agent.max_steps})."
+                raise Halt(Failure("max_steps", message))
+        raise AssertionError("A turn was opened, so there is progress.")
+
+    def _open(self, toolbox: Toolbox) -> None:
+        work, attempt = self._work, self._lease.attempt
+        run, view, now = work.run, work.view, work.runtime.clock()
+        progress = view.progress
+        same_run = progress and progress.asked.run == run.id
+        if (
+            progress
+            and same_run
+            and (progress.asked.text, progress.asked.shared) == (run.ask.text, run.ask.shared)
+        ):
+            if progress.attempt < attempt:
+                work.journal.commit([Resumed(attempt)])
+            return
+        if view.open_calls:
+            ToolRound(work, toolbox).abandon()
+        pin(work, toolbox)
+        event = asked(run, attempt, view, now, work.agent.context.workspace_instructions)
+        returned = [work.store.warmth.end_wait(run.session, now)] if run.is_chat else []
+        work.journal.commit([event], toolbox.changes(), after=returned)
+
+    def _step(self) -> None:
+        try:
+            take_step(self._work, self._overflows)
+        except ProviderFault as fault:
+            self._recover(fault)
+        else:
+            self.faults = self._overflows = 0
+
+    def _recover(self, fault: ProviderFault) -> None:
+        work = self._work
+        if fault.kind == "too_long" and self._overflows < OVERFLOWS:
+            self._overflows += 1
+        elif fault.kind == "too_long":
+            raise Halt(Failure("context", str(fault)))
+        elif fault.kind == "credentials":
+            raise Halt(Failure("credentials", str(fault)))
+        elif fault.kind in ("transient", "overloaded", "rate_limit"):
+            self._back_off(fault)
+        elif not (fault.kind == "stale_thinking" and drop_thinking(work, "rejected")):
+            raise Halt(Failure("provider", str(fault)))
+
+    def _back_off(self, fault: ProviderFault) -> None:
+        work = self._work
+        self.faults += 1
+        patience = RATE_LIMIT_PATIENCE if fault.kind == "rate_limit" else 1
+        if self.faults >= work.runtime.settings.provider_attempts * patience:
+            raise Halt(Failure("provider", f"{fault} ({self.faults} attempts)"))
+        longest = min(LONGEST_BACKOFF_SECONDS, FIRST_BACKOFF_SECONDS * 2 ** (self.faults - 1))
+        seconds = fault.retry_after or longest * random.uniform(0.5, 1)
+        if fault.kind != "transient":
+            # It is every worker's trouble, and the next reservation waits it out.
+            work.store.db.run(work.store.budgets.back_off(work.model.name, seconds))
+        else:
+            work.control.sleep("provider", seconds)

@@ -1,0 +1,115 @@
+"""What the loop asks of a provider, in no provider's format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from warmfront.shared.limits import INPUT_DEPTH
+from warmfront.shared.log import StopReason
+from warmfront.shared.messages import Block
+from warmfront.shared.models import Model
+from warmfront.shared.text import well_formed
+from warmfront.shared.usage import Tokens
+from warmfront.workers.cache.breakpoints import Markers
+from warmfront.workers.context.entries import Entry
+from warmfront.workers.context.view import Head
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Model
+    head: Head
+    entries: Sequence[Entry]
+    max_tokens: int
+    """0 makes it a ping."""
+    load_blob: Callable[[str], bytes]
+    system: tuple[str, ...] = ()
+    """Follows the head's own system text."""
+    markers: Markers = field(default_factory=Markers)
+    thinking: str | int | None = None
+    effort: str | None = None
+    previous_message_id: str | None = None
+    cache_name: str | None = None
+    """An explicit cache that holds the head and the first `cached_entries`."""
+    cached_entries: int = 0
+
+
+@dataclass(frozen=True)
+class Completion:
+    blocks: tuple[Block, ...]
+    stop: StopReason
+    tokens: Tokens
+    message_id: str = ""
+    miss_reason: str | None = None
+    """The provider's own diagnosis of a cache miss."""
+    detail: str = ""
+    """What it said of a refusal."""
+    billed: bool = True
+
+
+FaultKind = Literal[
+    "transient",
+    "overloaded",
+    "rate_limit",
+    "credentials",
+    "too_long",
+    "stale_thinking",
+    "cache_gone",
+    "invalid",
+]
+
+
+class ProviderFault(Exception):
+    """A call that gave no whole reply. `billed` if the provider may have charged for it."""
+
+    def __init__(
+        self, kind: FaultKind, message: str, *, billed: bool = False, retry_after: float = 0
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.billed = billed
+        self.retry_after = retry_after
+
+
+class Listener(Protocol):
+    """Follows one call, on the thread that makes it."""
+
+    def opened(self, abort: Callable[[], None]) -> None:
+        """The response has headers. `abort` ends it from another thread."""
+
+    def began(self, prompt: Tokens | None) -> None:
+        """The response has begun, so what it wrote to the cache can be read."""
+
+    def text(self, delta: str) -> None: ...
+
+
+class Provider(Protocol):
+    """Never retries, and raises only `ProviderFault`."""
+
+    def send(self, request: Request, listener: Listener) -> Completion: ...
+
+    def count_tokens(self, request: Request) -> int: ...
+
+    def close(self) -> None: ...
+
+
+def storable(arguments: Any) -> dict[str, Any]:
+    """A model's tool arguments, in a form that the log can hold. Raises `ValueError` if none."""
+
+    def clean(value: Any, depth: int) -> Any:
+        if depth > INPUT_DEPTH:
+            raise ValueError("nested too deeply")
+        if isinstance(value, dict):
+            return {well_formed(name): clean(item, depth + 1) for name, item in value.items()}
+        if isinstance(value, list):
+            return [clean(item, depth + 1) for item in value]
+        if isinstance(value, int) and not -(2**63) <= value < 2**64:
+            return str(value)
+        return well_formed(value) if isinstance(value, str) else value
+
+    if not isinstance(arguments, dict):
+        raise ValueError("not an object")
+    cleaned: dict[str, Any] = clean(arguments, 0)
+    return cleaned

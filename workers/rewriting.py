@@ -1,0 +1,113 @@
+"""Carries out the context engine's decision: gets the summary, commits the edits, reports."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from warmfront.shared.events import Event
+from warmfront.shared.log import DropThinking, Edited, LayerTried
+from warmfront.shared.policies import Ttl
+from warmfront.workers.context.draft import FAILURES_TO_OPEN, breaker_is_open
+from warmfront.workers.context.engine import COMPACTION, Engine, Rewrite, Situation
+from warmfront.workers.summariser import Summariser, Summary
+from warmfront.workers.work import Work
+
+logger = logging.getLogger("warmfront")
+
+
+class Rewriter:
+    def __init__(self, work: Work, now: float, *, warm: bool, ttl: Ttl, overflows: int = 0) -> None:
+        self._work = work
+        self._summariser = Summariser(work, warm=warm and not overflows)
+        self._situation = Situation(
+            view=work.view,
+            policy=work.agent.context,
+            model=work.model,
+            now=now,
+            warm=warm,
+            ttl=ttl,
+            output_tokens=work.max_tokens,
+            summary_usd=self._summariser.usd,
+            own_layers=work.code.layers,
+            overflows=overflows,
+        )
+        self.engine = Engine(self._situation)
+        self.edits: Sequence[Edited] = ()
+        self._seconds = 0.0
+
+    def rewrite_if_due(self) -> None:
+        started = time.perf_counter()
+        rewrite = self.engine.decide()
+        self._seconds = time.perf_counter() - started
+        self.carry_out(rewrite)
+
+    def carry_out(self, rewrite: Rewrite | None) -> None:
+        work, now = self._work, self._situation.now
+        summary, outcomes = Summary(None, 0.0), {}
+        if rewrite and rewrite.leaving and not breaker_is_open(work.view, COMPACTION, now):
+            summary = self._summariser.summarise(rewrite.leaving)
+            outcomes[COMPACTION] = summary.error
+        if rewrite and (not summary.error or self.engine.must_shrink):
+            self.edits = self.engine.events(rewrite, summary.text, summary.usd)
+        tried, reports = self._breaker_changes({**self.engine.outcomes, **outcomes})
+        if self.edits or tried:
+            work.journal.commit([*self.edits, *tried], [*edit_reports(work, self.edits), *reports])
+
+    def metrics(self) -> dict[str, float]:
+        view = self._work.view
+        freed: Counter[str] = Counter()
+        for step in self.edits:
+            freed[step.layer] += step.freed_tokens
+        drops = (edit for step in self.edits for edit in step.edits)
+        tokens = view.tokens
+        return {
+            "tokens_loaded": tokens,
+            "tokens_evicted": freed["evictor"],
+            "tokens_masked": freed["masker"],
+            "tokens_compacted": freed[COMPACTION] + freed["history_window"],
+            "thinking_blocks_removed": sum(
+                len(e.ids) for e in drops if isinstance(e, DropThinking)
+            ),
+            "budget_utilization": round(tokens / self._situation.window, 4),
+            "cache_fence_index": view.intact - 1 if self._situation.warm else -1,
+            "session_depth": len(view.entries),
+            "session_tool_results": sum(entry.call is not None for entry in view.entries),
+            "duration_ms": round(self._seconds * 1000, 3),
+        }
+
+    def _breaker_changes(
+        self, outcomes: Mapping[str, str | None]
+    ) -> tuple[list[LayerTried], list[Event]]:
+        work, event = self._work, self._work.journal.event
+        tried, reports = [], []
+        for layer, error in outcomes.items():
+            breaker = work.view.breakers.get(layer)
+            failures = breaker.failures if breaker else 0
+            if error or failures:
+                tried.append(LayerTried(layer, self._situation.now, error))
+            if error:
+                reports.append(event("session.error", layer=layer, error=error))
+            if error and failures + 1 == FAILURES_TO_OPEN:
+                logger.warning(
+                    "Context layer %s keeps failing and is paused: %s", layer, work.run.label
+                )
+                reports.append(event("context.breaker", layer=layer, state="open"))
+            elif not error and failures >= FAILURES_TO_OPEN:
+                reports.append(event("context.breaker", layer=layer, state="closed"))
+        return tried, reports
+
+
+def edit_reports(work: Work, edits: Sequence[Edited]) -> list[Event]:
+    return [
+        work.journal.event(
+            "context.compacted" if step.layer == COMPACTION else "context.edited",
+            layer=step.layer,
+            reason=step.reason,
+            freed_tokens=step.freed_tokens,
+            usd=step.usd,
+        )
+        for step in edits
+    ]

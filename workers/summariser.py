@@ -1,0 +1,124 @@
+"""Gets a summary from whichever model is cheaper for it, falling back from full to filtered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.messages import Prefix, Text, text_of
+from warmfront.shared.models import Model
+from warmfront.shared.text import estimate_tokens, tagged
+from warmfront.workers import calls
+from warmfront.workers.cache.breakpoints import Lifetimes, place_markers
+from warmfront.workers.context import summaries
+from warmfront.workers.context.entries import Entry, total_tokens
+from warmfront.workers.context.view import Head, text_ceiling
+from warmfront.workers.providers.base import ProviderFault, Request
+from warmfront.workers.work import Work
+
+OUTPUT_HEADROOM = 4
+"""Over the expected length, for thinking and for a model that runs long."""
+FITS = 0.8
+
+
+class Summary(NamedTuple):
+    text: str | None
+    usd: float
+    error: str | None = None
+
+
+class _Attempt(NamedTuple):
+    request: Request
+    ceiling: int
+    strict: bool
+
+
+class Summariser:
+    def __init__(self, work: Work, *, warm: bool) -> None:
+        self._work = work
+        self._settings = work.agent.context.compaction
+        own, named = work.model, self._settings.model
+        self._reads_cache = warm and own.markers > 0 and named in (None, own.name)
+
+    def usd(self, tokens: int) -> float:
+        return self._routes(tokens)[0][0]
+
+    def summarise(self, leaving: Sequence[Entry]) -> Summary:
+        usd, error = 0.0, "No model's window holds the text to summarise."
+        for request, ceiling, strict in self._attempts(leaving):
+            try:
+                answer = calls.call(self._work, request, "summary", ceiling)
+            except ProviderFault as fault:
+                error = str(fault)
+                continue
+            calls.settle(self._work, answer.reservation, answer.settlement())
+            usd += answer.usd
+            text, stop = text_of(answer.completion.blocks).strip(), answer.completion.stop
+            problem = summaries.problem_with(text, self._settings, strict=strict)
+            if stop == "end" and not problem:
+                return Summary(text, usd)
+            error = problem if stop == "end" and problem else f"The summary ended in {stop}."
+        return Summary(None, usd, error)
+
+    def _routes(self, tokens: int) -> list[tuple[float, Model | None]]:
+        """By price. No model stands for the agent's own, reading its cached prompt."""
+        work, settings = self._work, self._settings
+        names = [settings.model] if settings.model else [work.model.small_model, work.model.name]
+        routes: list[tuple[float, Model | None]] = []
+        for name in dict.fromkeys(filter(None, names)):
+            try:
+                model = work.runtime.catalogue[name]
+            except InvalidRequest:
+                if settings.model:
+                    raise
+            else:
+                routes.append((summaries.cold_usd(model, tokens, settings), model))
+        if self._reads_cache:
+            routes.append((summaries.cached_usd(work.model, work.view.tokens, settings), None))
+        return sorted(routes, key=lambda route: route[0])
+
+    def _attempts(self, leaving: Sequence[Entry]) -> Iterator[_Attempt]:
+        """The cheapest in full; then filtered, by another model if there is one."""
+        models = [model for _, model in self._routes(total_tokens(leaving))]
+        first = self._cold(models[0], leaving, filtered=False) if models[0] else self._cached()
+        cold = [model for model in models if model]
+        other = next((model for model in cold if model is not models[0]), cold[0])
+        yield from filter(None, [first])
+        yield from filter(None, [self._cold(other, leaving, filtered=True)])
+
+    def _max_tokens(self, model: Model) -> int:
+        wanted = summaries.expected_output(self._settings) * OUTPUT_HEADROOM
+        return min(max(wanted, 2_048), model.max_output, model.window // 4)
+
+    def _cold(self, model: Model, leaving: Sequence[Entry], *, filtered: bool) -> _Attempt | None:
+        recent = self._work.view.recent
+        latest = next(reversed(recent.requests.values()), "")
+        instructions = summaries.instructions(self._settings)
+        text = "\n\n".join(
+            [
+                tagged("first_request", summaries.brief(recent.objective)),
+                tagged("conversation", summaries.transcript(leaving, filtered=filtered)),
+                tagged("latest_request", summaries.brief(latest)),
+            ]
+        )
+        max_tokens = self._max_tokens(model)
+        if estimate_tokens(text) * self._work.view.scale > (model.window - max_tokens) * FITS:
+            return None
+        head = Head("", Prefix(system=(instructions,)))
+        message = Entry(0, "user", (Text(text), Text("Write the summary now.")))
+        request = Request(model, head, [message], max_tokens, self._work.store.blobs.get)
+        return _Attempt(request, head.ceiling + text_ceiling(text), strict=not filtered)
+
+    def _cached(self) -> _Attempt:
+        """The last request exactly, tools and all, so that it is read and not paid for again."""
+        work, view = self._work, self._work.view
+        assert view.last_call
+        sent, ttl = view.entries[: view.intact], view.last_call.ttl
+        markers = place_markers(view, sent, work.model, Lifetimes(ttl, ttl), mark_tail=True)
+        instructions = summaries.instructions(self._settings)
+        unsent = [] if view.open_calls else view.entries[view.intact :]
+        entries = [*sent, *unsent, Entry(view.length, "nudge", (Text(instructions),))]
+        max_tokens = max(self._max_tokens(work.model), work.max_tokens)
+        request = work.request(entries, max_tokens, markers=markers)
+        return _Attempt(request, view.ceiling + text_ceiling(instructions), strict=True)

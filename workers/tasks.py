@@ -1,0 +1,90 @@
+"""What a worker does with a run's id: claim it, run its loop, and finish or park it."""
+
+from __future__ import annotations
+
+import logging
+import traceback
+from typing import Any
+
+from warmfront.shared.errors import Failure, StoreUnavailable, WarmfrontError
+from warmfront.shared.store import ledger
+from warmfront.shared.store.connection import Op
+from warmfront.shared.store.runs import Lease
+from warmfront.shared.text import shorten, well_formed
+from warmfront.shared.work import Outcome
+from warmfront.workers.control import Control
+from warmfront.workers.loop import Loop
+from warmfront.workers.outcomes import Halt, LeaseLost, Pause
+from warmfront.workers.runtime import Runtime
+from warmfront.workers.work import Work
+
+LONGEST_RETRY_SECONDS = 30
+
+logger = logging.getLogger("warmfront")
+
+
+def execute_run(runtime: Runtime, run_id: str, *, in_chord: bool) -> dict[str, Any]:
+    """Returns what Flower shows: ids and figures, never content. Failures are values."""
+    store = runtime.store
+    try:
+        lease = store.runs.claim(run_id, runtime.queue)
+        if lease is None:
+            return {"run": run_id, "state": "duplicate"}
+        with runtime.keeper.keeping(Control(lease)) as control:
+            state, ops = _attempt(runtime, lease, control, in_chord)
+            spent = store.db.run(store.ledger.read_run(run_id), *ops)[0]
+    except StoreUnavailable as error:
+        logger.error("Run %s is left for another worker: %s", run_id, error)
+        return {"run": run_id, "state": "interrupted"}
+    run, usage = lease.run, ledger.total(ledger.listed(spent))
+    figures = {"tokens": usage.prompt + usage.output, "usd": round(usage.usd, 6)}
+    place = {"job": run.job, "step": run.step, "agent": run.agent_name}
+    context = {**place, "session": run.session, **figures}
+    logger.info("Run %s: %s", state, run.label, extra=context)
+    return {**place, "state": state, **figures}
+
+
+def _attempt(
+    runtime: Runtime, lease: Lease, control: Control, in_chord: bool
+) -> tuple[str, list[Op]]:
+    """The run's new state, and the operations that store it."""
+    runs, run = runtime.store.runs, lease.run
+    work: Work | None = None
+    loop: Loop | None = None
+    try:
+        work = Work(runtime, lease.assignment, control)
+        work.code = runtime.code.find(run, work.agent)
+        loop = Loop(work, lease)
+        outcome = loop.run()
+    except LeaseLost:
+        return "superseded", []
+    except Pause as pause:
+        if work:
+            work.journal.close(will_return=True)
+        limits = {"limit_seconds": control.seconds_left, "faults": loop.faults if loop else 0}
+        return "waiting", [runs.park(lease, pause.reason, pause.seconds, **limits)]  # type: ignore[arg-type]
+    except Halt as halt:
+        outcome = Outcome(failure=halt.failure)
+    except StoreUnavailable:
+        raise
+    except WarmfrontError as error:
+        outcome = Outcome(failure=Failure("configuration", str(error)))
+    except Exception as error:
+        work, outcome = None, Outcome(failure=_unexpected(error, run.label))
+
+    if outcome.failure and outcome.failure.worth_retrying and lease.retried < run.retries:
+        seconds = min(LONGEST_RETRY_SECONDS, 0.5 * 2**lease.retried)
+        return "retrying", [runs.park(lease, "retry", seconds, retry=True)]
+    ops = [runs.finish(lease, outcome, in_chord=in_chord)]
+    if work:
+        work.journal.close(will_return=run.sequel in ("person", "turn"))
+        if run.is_chat and (call := work.view.last_call):
+            ops.insert(0, runtime.store.warmth.begin_wait(run.session, run.agent_name, call.at))
+    return "failed" if outcome.failure else "succeeded", ops
+
+
+def _unexpected(error: Exception, label: str) -> Failure:
+    # An exception's message may quote a prompt, so the log gets only its type and its frames.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("Unexpected %s in %s\n%s", type(error).__name__, label, frames)
+    return Failure("internal", shorten(well_formed(f"{type(error).__name__}: {error}"), 1_000))

@@ -1,0 +1,96 @@
+"""Decides what happens to one tool call before any of the user's code runs."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from warmfront.shared.errors import did_you_mean
+from warmfront.shared.messages import ToolCall, ToolDef, ToolReference
+from warmfront.shared.schemas import problems_with
+from warmfront.shared.text import digest
+from warmfront.shared.tools import CALL_TOOL, DELEGATE, DISCOVER, RECALL, Tool
+from warmfront.shared.work import Approval
+from warmfront.workers.context.view import View
+from warmfront.workers.tools.delegation import delegate
+from warmfront.workers.tools.recall import recall
+from warmfront.workers.tools.results import Result, refused
+from warmfront.workers.tools.toolbox import Toolbox
+from warmfront.workers.work import Work
+
+Waiting = Literal["approval", "children"]
+STARTS = 3
+"""Even an idempotent tool is given up on if it keeps taking its worker down."""
+UNKNOWN_OUTCOME = Result(
+    "This call was interrupted, and whether it took effect is unknown. Check before repeating it.",
+    is_error=True,
+)
+
+
+def admit(work: Work, toolbox: Toolbox, call: ToolCall) -> Tool | Result | Waiting:
+    """The tool to run, the answer if none needs to, or what the call waits for."""
+    view = work.view
+    definition = view.head.tools.get(call.name)
+    if call.name == CALL_TOOL:
+        return refused(f"{CALL_TOOL} needs a name and an object of arguments.")
+    if definition is None:
+        return refused(f"there is no tool {call.name!r}.{did_you_mean(call.name, view.head.tools)}")
+    if call.name in (RECALL, DISCOVER, DELEGATE):
+        return _bad_arguments(call, definition) or _built_in(work, toolbox, call)
+
+    tool = toolbox.get(call.name)
+    starts = view.started_calls.count(call.id)
+    if starts and not (tool and tool.idempotent and starts < STARTS):
+        return UNKNOWN_OUTCOME
+    if tool is None:
+        return refused(f"{call.name} is no longer available. {toolbox.why_missing()}".strip())
+    if reason := toolbox.refusal(tool):
+        return refused(reason)
+    if tool.has_side_effects and (reason := _unread_instructions(view, definition)):
+        return refused(reason)
+    return _bad_arguments(call, tool) or (_approval(work, call, tool) if tool.approval else tool)
+
+
+def guide_is_shown(view: View, name: str, before: int | None = None) -> bool:
+    return any(e.guide_for == name and (before is None or e.id < before) for e in view.entries)
+
+
+def _unread_instructions(view: View, definition: ToolDef) -> str | None:
+    """Only what came before the reply counts: that is what the model had seen when it called."""
+    name = definition.name
+    if definition.guide and not guide_is_shown(view, name, view.fence_id):
+        return "read this tool's guide, then call it again."
+    seen = (entry for entry in view.entries if entry.id < view.fence_id)
+    if definition.deferred and not any(ToolReference(name) in entry.blocks for entry in seen):
+        return f"load {name} with {DISCOVER} and read its definition, then call it again."
+    return None
+
+
+def _bad_arguments(call: ToolCall, tool: Tool | ToolDef) -> Result | None:
+    try:
+        problems = problems_with(call.input, tool.input_schema)
+    except Exception as error:
+        problems = f"the schema cannot be applied ({error})"
+    return refused(f"bad arguments. {problems}") if problems else None
+
+
+def _built_in(work: Work, toolbox: Toolbox, call: ToolCall) -> Result | Waiting:
+    if call.name == RECALL:
+        return recall(work, call.input)
+    if call.name == DELEGATE:
+        return delegate(work, call) or "children"
+    found = toolbox.search(call.input["query"])
+    if deferred := [name for name in found if work.view.head.tools[name].deferred]:
+        return Result(blocks=tuple(map(ToolReference, deferred)))
+    return Result(f"You already have: {', '.join(found)}." if found else "No tool matches.")
+
+
+def _approval(work: Work, call: ToolCall, tool: Tool) -> Tool | Result | Waiting:
+    run, jobs = work.run, work.store.jobs
+    name = digest(run.id, str(work.view.fence_id), call.id)[:12]
+    approval = Approval(
+        id=name, job=run.job, step=run.step, run=run.id, tool=tool.name, arguments=call.input
+    )
+    decision = jobs.decision_in(work.store.db.run(jobs.seek_approval(approval))[0])
+    if decision is None:
+        return "approval"
+    return tool if decision.approved else refused(f"a person rejected it. {decision.note}".strip())

@@ -1,0 +1,92 @@
+"""From what a tool returned to what the log keeps and the model is shown."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_json
+
+from warmfront.shared import limits
+from warmfront.shared.attachments import Attachment
+from warmfront.shared.log import ToolEnded
+from warmfront.shared.messages import Block, Text, ToolDef, media_for
+from warmfront.shared.policies import ContextPolicy
+from warmfront.shared.text import tagged, well_formed, well_formed_data
+from warmfront.shared.tools import Retention, Tool
+from warmfront.workers.context.microcompaction import first_shown, inline_limit
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str = ""
+    is_error: bool = False
+    attachments: tuple[Attachment, ...] = ()
+    blocks: tuple[Block, ...] = ()
+    """What is stored already: references to tools, or recalled attachments."""
+    ran: bool = True
+
+
+def refused(reason: str) -> Result:
+    return Result(f"Not run: {reason}", is_error=True, ran=False)
+
+
+def result_of(value: Any) -> Result:
+    """Raises `LimitExceeded` for one that is too large to keep."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    attachments = tuple(part for part in parts if isinstance(part, Attachment))
+    rest = [part for part in parts if not isinstance(part, Attachment)] if attachments else [value]
+    text = "\n".join(map(_as_text, rest))
+    limits.require_within("characters in a tool result", len(text), limits.RESULT_CHARS)
+    limits.require_within("attachments in a tool result", len(attachments), limits.ATTACHMENTS)
+    return Result(text, attachments=attachments)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if value is None:
+        return "Done."
+    return to_json(well_formed_data(value), fallback=str, bytes_mode="base64").decode()
+
+
+def retention_of(tool: Tool | None) -> Retention:
+    if tool is None:
+        return "standard"
+    if tool.retention:
+        return tool.retention
+    if tool.kind in ("file_read", "memory"):
+        return "protected"
+    return "ephemeral" if tool.kind == "web" or tool.source else "standard"
+
+
+def ended(
+    call_id: str,
+    result: Result,
+    ref: int,
+    policy: ContextPolicy,
+    tool: Tool | None,
+    guided: ToolDef | None,
+) -> ToolEnded:
+    """`guided` is the tool's definition, if this result is to carry its guide."""
+    text = well_formed(result.text)
+    shown = first_shown(text, ref, inline_limit(policy, tool))
+    if result.is_error and not shown.strip():
+        shown = text = "The tool failed."
+    blocks = (
+        *([Text(shown)] if shown.strip() else []),
+        *map(media_for, result.attachments),
+        *result.blocks,
+        *([Text(tagged("tool_guide", guided.guide, guided.name))] if guided else []),
+    )
+    return ToolEnded(
+        call_id,
+        blocks,
+        whole=None if shown is text else text,
+        is_error=result.is_error,
+        kind=tool.kind if tool else "other",
+        retention=retention_of(tool),
+        guide_for=guided.name if guided else None,
+    )

@@ -1,0 +1,104 @@
+"""A worker's background threads: renewal, repair, timed work and retention."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from functools import partial
+
+from warmfront.shared.catalogue import DAY_SECONDS
+from warmfront.shared.errors import Failure, WarmfrontError
+from warmfront.workers.keepalive import tend
+from warmfront.workers.outcomes import Pause
+from warmfront.workers.runtime import Runtime
+from warmfront.workers.threads import POOL
+
+RENEW_SECONDS = 0.5
+SWEEP_SECONDS = 0.25
+TIMERS_SECONDS = 1.0
+RETENTION_SECONDS = 10.0
+TIMERS_AT_ONCE = 50
+DELETIONS_AT_ONCE = 200
+
+logger = logging.getLogger("warmfront")
+
+
+class Upkeep:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._stopped = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self.renewed_at = 0.0
+        """When Redis last confirmed this worker's leases, by the monotonic clock."""
+
+    def start(self) -> None:
+        self._renew()
+        chores = [(self._renew, RENEW_SECONDS), (self._sweep, SWEEP_SECONDS)]
+        chores.append((self._forget_old_history, RETENTION_SECONDS))
+        # On a clock of the user's, the user says when time has passed.
+        if self._runtime.clock is time.time:
+            chores.append((self.run_due, TIMERS_SECONDS))
+        for chore, seconds in chores:
+            repeat = partial(self._repeat, chore, seconds)
+            self._threads.append(threading.Thread(target=repeat, name="warmfront", daemon=True))
+            self._threads[-1].start()
+
+    def drain(self) -> None:
+        """Hand every run over: at its next step or, when time is up, wherever it is."""
+        runtime = self._runtime
+        runtime.draining.set()
+        if not runtime.keeper.wait_until_idle(runtime.settings.shutdown_seconds):
+            runtime.keeper.interrupt_all(lambda: Pause("handover", 0))
+            runtime.keeper.wait_until_idle(2)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        for thread in self._threads:
+            thread.join(1)
+
+    def run_due(self) -> None:
+        runtime = self._runtime
+        take = partial(runtime.store.warmth.take_timers, runtime.queue, limit=TIMERS_AT_ONCE)
+        while not runtime.draining.is_set() and (sessions := take(runtime.clock())):
+            wait([POOL.submit(partial(_guarded, partial(tend, runtime, s))) for s in sessions])
+
+    def _repeat(self, chore: Callable[[], None], seconds: float) -> None:
+        while not self._stopped.wait(seconds):
+            _guarded(chore)
+
+    def _renew(self) -> None:
+        self._runtime.keeper.renew()
+        self.renewed_at = time.monotonic()
+
+    def _sweep(self) -> None:
+        store = self._runtime.store
+        for job in store.workers.sweep(self._runtime.queue):
+            seconds = store.jobs.get(job).spec.timeout_seconds
+            store.jobs.stop(job, Failure("deadline", f"The job did not end within {seconds:g} s."))
+
+    def _forget_old_history(self) -> None:
+        store, days = self._runtime.store, self._runtime.settings.retention_days
+        if not store.workers.take_turn("retention", RETENTION_SECONDS * 0.9):
+            return
+        store.budgets.forget_idle(time.time() - 2 * DAY_SECONDS)
+        if days is None:
+            return
+        before = time.time() - days * DAY_SECONDS
+        while not self._stopped.is_set():
+            jobs = store.jobs.ended_before(before, DELETIONS_AT_ONCE)
+            if not sum(map(store.jobs.delete, jobs)):
+                break
+        for session in store.sessions.idle_since(before, 10 * DELETIONS_AT_ONCE):
+            store.sessions.delete_if_jobless(session)
+
+
+def _guarded(chore: Callable[[], None]) -> None:
+    try:
+        chore()
+    except WarmfrontError as error:
+        logger.warning("Background work failed: %s", error)
+    except Exception:
+        logger.exception("Background work failed")
