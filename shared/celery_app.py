@@ -51,6 +51,8 @@ def create_app(db: Connection, queue: str, *, monitored: bool) -> Celery:
             "unacked_mutex_expire": 10,
             "max_connections": 1000,
             "socket_timeout": 10,
+            # A worker cannot stop before its blocking read has returned.
+            "polling_interval": 1 if monitored else 0.1,
         },
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,

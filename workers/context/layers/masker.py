@@ -34,9 +34,9 @@ def mask_observations(scene: Scene) -> Iterator[Edit]:
             is_open = entry.id not in scene.protected and not entry.edited
             if is_old and is_open and entry.tokens > WORTH_MASKING_TOKENS:
                 yield Replace(entry.id, placeholder(entry, "Old result out of view"))
-        elif entry.calls and entry.turn <= view.turn - RECENT_INPUT_TURNS:
-            if blocks := entry.memo("short_inputs", _with_short_inputs):
-                yield Replace(entry.id, blocks)
+        is_old_call = entry.calls and entry.turn <= view.turn - RECENT_INPUT_TURNS
+        if is_old_call and (blocks := entry.memo("short_inputs", _with_short_inputs)):
+            yield Replace(entry.id, blocks)
 
 
 def _with_short_inputs(reply: Entry) -> tuple[Block, ...] | None:
