@@ -47,6 +47,10 @@ class Settings(BaseSettings):
     stall_seconds: Seconds = 300
     """How long a provider's stream may stay silent."""
     log_format: Literal["text", "json"] = "text"
+    tracing: bool = False
+    """Whether runs, model calls and tools make OpenTelemetry spans."""
+    flower_auth: SecretStr | None = None
+    """`user:password`, which Flower demands off loopback."""
 
     @field_validator("redis_url")
     @classmethod

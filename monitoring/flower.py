@@ -1,0 +1,64 @@
+"""Flower, set up for the cluster's broker."""
+
+from __future__ import annotations
+
+import ipaddress
+import logging
+import re
+from functools import cached_property
+
+from celery import Celery
+from flower.app import Flower
+from flower.options import default_options
+from flower.urls import settings as web_settings
+
+from warmfront.shared.celery_app import SCHEME
+from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.settings import Settings
+
+TASKS_KEPT = 20_000
+FORGET_WORKERS_SECONDS = 600
+"""Every start of a worker has a new name, so the old ones would pile up."""
+
+
+class _Flower(Flower):  # type: ignore[misc]
+    @cached_property
+    def broker_uri_with_password(self) -> str:
+        """Flower reads the queue's length with a client of its own, chosen by the scheme."""
+        with self.capp.connection() as connection:
+            return "redis" + str(connection.as_uri(include_password=True)).removeprefix(SCHEME)
+
+
+def credentials(settings: Settings, host: str) -> str | None:
+    if settings.flower_auth is None:
+        if _is_loopback(host):
+            return None
+        raise InvalidRequest(
+            f"Others can reach Flower on {host!r}. Set WARMFRONT_FLOWER_AUTH to user:password."
+        )
+    stated = settings.flower_auth.get_secret_value()
+    if not (stated.isascii() and re.fullmatch(r"[^:]+:.+", stated)):
+        raise InvalidRequest("WARMFRONT_FLOWER_AUTH must be user:password, in ASCII.")
+    return stated
+
+
+def create_flower(app: Celery, host: str, port: int, auth: str | None) -> Flower:
+    options = default_options
+    options.address, options.port = host, port
+    options.basic_auth = [auth] if auth else None
+    # Revoking a task would not stop its job, which the sweep would send again.
+    options.read_only = True
+    # The workers send events from their start.
+    options.enable_events = False
+    options.tasks_columns = "name,args,state,result,received,runtime,worker,uuid"
+    options.max_tasks = TASKS_KEPT
+    options.purge_offline_workers = FORGET_WORKERS_SECONDS
+    logging.getLogger("tornado.access").setLevel(logging.ERROR)
+    return _Flower(capp=app, options=options, **web_settings)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
