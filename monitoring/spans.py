@@ -51,7 +51,7 @@ class Span:
             if state in ("failed", "retrying"):
                 self.failed(state)
 
-    def answered(self, tokens: Tokens, stop: str, usd: float) -> None:
+    def answered(self, model: Model, tokens: Tokens, stop: str, billed: bool) -> None:
         if self._span:
             self._span.set_attributes(
                 {
@@ -60,7 +60,7 @@ class Span:
                     "gen_ai.usage.cache_read.input_tokens": tokens.read,
                     "gen_ai.usage.cache_creation.input_tokens": tokens.written,
                     "gen_ai.response.finish_reasons": [stop],
-                    "warmfront.usd": usd,
+                    "warmfront.usd": model.usd(tokens) if billed else 0.0,
                 }
             )
 

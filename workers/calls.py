@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import structs
 
+from warmfront.monitoring.spans import call_span
 from warmfront.shared.events import Event
 from warmfront.shared.models import Model
 from warmfront.shared.store.budgets import Reservation
@@ -117,7 +118,9 @@ def call(
     follower = Follower(on_began, on_text)
     at, started = work.runtime.clock(), time.monotonic()
     try:
-        completion = work.control.call(lambda: provider.send(request, follower))
+        with call_span(work.runtime.settings, work.run, request.model, kind) as span:
+            completion = work.control.call(lambda: provider.send(request, follower))
+            span.answered(request.model, completion.tokens, completion.stop, completion.billed)
     except BaseException as error:
         follower.abandon()
         billed = error.billed if isinstance(error, ProviderFault) else True

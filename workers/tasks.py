@@ -6,6 +6,7 @@ import logging
 import traceback
 from typing import Any
 
+from warmfront.monitoring.spans import run_span
 from warmfront.shared.errors import Failure, StoreUnavailable, WarmfrontError
 from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import Op
@@ -31,7 +32,9 @@ def execute_run(runtime: Runtime, run_id: str, *, in_chord: bool) -> dict[str, A
         if lease is None:
             return {"run": run_id, "state": "duplicate"}
         with runtime.keeper.keeping(Control(lease)) as control:
-            state, ops = _attempt(runtime, lease, control, in_chord)
+            with run_span(runtime.settings, lease.run) as span:
+                state, ops = _attempt(runtime, lease, control, in_chord)
+                span.ended_as(state)
             spent = store.db.run(store.ledger.read_run(run_id), *ops)[0]
     except StoreUnavailable as error:
         logger.error("Run %s is left for another worker: %s", run_id, error)

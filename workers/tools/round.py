@@ -7,8 +7,10 @@ import inspect
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, NamedTuple
 
+from warmfront.monitoring.spans import in_tool_span
 from warmfront.shared.log import ToolsStarted
 from warmfront.shared.messages import ToolCall
 from warmfront.shared.signatures import BadArguments
@@ -81,8 +83,9 @@ class ToolRound:
             journal.commit([ToolsStarted(tuple(call.id for call, _ in starting))], reports)
         for call, tool in starting:
             running = _Running(call, tool, time.monotonic() + tool.timeout_seconds, [])
-            function = self._toolbox.function(tool)
-            future = POOL.submit(lambda f=function, r=running: _invoke(f, r))  # type: ignore[misc]
+            invoke = partial(_invoke, self._toolbox.function(tool), running)
+            settings, run = self._work.runtime.settings, self._work.run
+            future = POOL.submit(in_tool_span(settings, run, call.name, call.id, invoke))
             self._running[future] = running
         return later
 
