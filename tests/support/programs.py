@@ -1,0 +1,18 @@
+"""Programs that only some tests need."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
+
+
+def require(name):
+    """The program's path. Without it the test is skipped, except in CI, where it fails."""
+    found = shutil.which(name, path=TOOLS) or shutil.which(name)
+    if found is None:
+        refuse = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        refuse(f"{name} is not installed; .ci/run shows where it comes from")
+    return found
