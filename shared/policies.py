@@ -59,7 +59,8 @@ class ContextPolicy(Definition):
     """No history is edited in a smaller prompt, unless the window demands it."""
     max_tokens: PositiveInt | None = None
     """A prompt above this size is edited, whatever that costs."""
-    keep_results: NonNegativeInt = 15
+    keep_results: NonNegativeInt = 12
+    """The latest results stay as first shown, and so do as many that read something back."""
 
     thinking_turns: NonNegativeInt = 10
     history_turns: PositiveInt = 15

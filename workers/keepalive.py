@@ -15,8 +15,8 @@ from warmfront.workers.cache.breakpoints import Lifetimes, Markers, place_marker
 from warmfront.workers.cache.diagnosis import fingerprint
 from warmfront.workers.cache.prefixes import shared_prefixes, usage_key
 from warmfront.workers.cache.retention import SPARE_SECONDS, Stakes
-from warmfront.workers.context.engine import Rewrite
 from warmfront.workers.context.entries import Entry, total_tokens
+from warmfront.workers.context.pricing import Rewrite
 from warmfront.workers.control import Control
 from warmfront.workers.outcomes import Halt, LeaseLost, Pause
 from warmfront.workers.providers.base import ProviderFault, Request

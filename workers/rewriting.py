@@ -11,8 +11,9 @@ from warmfront.shared.events import Event
 from warmfront.shared.log import DropThinking, Edited, LayerTried
 from warmfront.shared.policies import Ttl
 from warmfront.workers.context.draft import FAILURES_TO_OPEN, breaker_is_open
-from warmfront.workers.context.engine import COMPACTION, Engine, Rewrite, Situation
-from warmfront.workers.summariser import Summariser, Summary
+from warmfront.workers.context.engine import COMPACTION, Engine
+from warmfront.workers.context.pricing import Rewrite, Situation
+from warmfront.workers.summariser import Summariser
 from warmfront.workers.work import Work
 
 logger = logging.getLogger("warmfront")
@@ -46,12 +47,20 @@ class Rewriter:
 
     def carry_out(self, rewrite: Rewrite | None) -> None:
         work, now = self._work, self._situation.now
-        summary, outcomes = Summary(None, 0.0), {}
-        if rewrite and rewrite.leaving and not breaker_is_open(work.view, COMPACTION, now):
-            summary = self._summariser.summarise(rewrite.leaving)
-            outcomes[COMPACTION] = summary.error
-        if rewrite and (not summary.error or self.engine.must_shrink):
-            self.edits = self.engine.events(rewrite, summary.text, summary.usd)
+        outcomes: dict[str, str | None] = {}
+        if rewrite and not rewrite.leaving:
+            self.edits = self.engine.events(rewrite, None, 0.0)
+        elif rewrite:
+            usd, paused = 0.0, breaker_is_open(work.view, COMPACTION, now)
+            if work.agent.context.compaction.enabled and not paused:
+                text, usd, error = self._summariser.summarise(rewrite.leaving)
+                edits = self.engine.events(rewrite, text, usd) if text else []
+                if sum(step.freed_tokens for step in edits) > 0:
+                    self.edits, outcomes[COMPACTION] = edits, None
+                else:
+                    outcomes[COMPACTION] = error or "The summary was no shorter than its text."
+            if not self.edits and self.engine.must_shrink:
+                self.edits = self.engine.events(rewrite, None, usd)
         tried, reports = self._breaker_changes({**self.engine.outcomes, **outcomes})
         if self.edits or tried:
             work.journal.commit([*self.edits, *tried], [*edit_reports(work, self.edits), *reports])

@@ -10,38 +10,39 @@ from warmfront.shared.messages import Block, Text
 from warmfront.shared.text import shorten
 from warmfront.workers.context.entries import Entry
 
-HEAD_CHARS = 1_500
-TAIL_CHARS = 500
-NAMES_CHARS = 1_200
+HEAD_SHARE = 0.3
+TAIL_SHARE = 0.1
+SCANNED_CHARS = 200_000
 OPENING_CHARS = 120
 # Paths, dotted and snake_case names, camelCase, and ids that mix letters with digits.
-_TOKEN = re.compile(r"[A-Za-z_][\w./-]{4,198}\w")
+_TOKEN = re.compile(r"[A-Za-z_/][\w./-]{4,198}\w")
 _IS_NAME = re.compile(r"[_/\d]|\w\.\w|[a-z][A-Z]")
 
 
-def names_in(text: str) -> Counter[str]:
-    counts = Counter(_TOKEN.findall(text))
-    return Counter({name: count for name, count in counts.items() if _IS_NAME.search(name)})
+def ranked_names(text: str) -> list[str]:
+    """The most frequent first."""
+    counts = Counter(_TOKEN.findall(text[:SCANNED_CHARS]))
+    return [name for name, _ in counts.most_common() if _IS_NAME.search(name)]
 
 
-def listed(names: Iterable[str], chars: int) -> str:
-    """As many of the names as fit."""
+def listed(names: Iterable[str], chars: int, shown: str = "") -> str:
+    """As many of the names as fit, without those that `shown` or a longer name contains."""
     kept: list[str] = []
+    text = ""
     for name in names:
-        chars -= len(name) + 1
-        if chars < 0:
-            break
-        kept.append(name)
-    return " ".join(kept)
+        if name not in text and name not in shown:
+            kept = [*(other for other in kept if other not in name), name]
+            if len(longer := " ".join(kept)) > chars:
+                break
+            text = longer
+    return text
 
 
-def preview(text: str, ref: int, limit: int) -> str:
-    """The start and the end of a text, and the names that occur between them."""
-    scale = min(1.0, limit / 4_000)
-    head, tail = text[: int(HEAD_CHARS * scale)], text[-int(TAIL_CHARS * scale) :]
+def preview(text: str, ref: int, chars: int) -> str:
+    """About `chars` of a longer text: its start, its end, and the names that occur in between."""
+    head, tail = text[: int(chars * HEAD_SHARE)], text[-int(chars * TAIL_SHARE) - 1 :]
     between = text[len(head) : -len(tail)]
-    counted = names_in(between[:200_000]).most_common()
-    names = listed((n for n, _ in counted if n not in head), int(NAMES_CHARS * scale))
+    names = listed(ranked_names(between), chars - len(head) - len(tail), head + tail)
     gap = f"[{len(between):,} characters left out. recall(ref={ref}, offset={len(head)}) reads on"
     return f"{head}\n{gap}{f'. Names in them: {names}' if names else ''}]\n{tail}"
 

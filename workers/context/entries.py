@@ -43,6 +43,8 @@ class Entry:
     """What a result answers. The fields below describe a result too."""
     is_error: bool = False
     is_preview: bool = False
+    reads_back: bool = False
+    """Whether it fetches again what had left the prompt, or had never entered it."""
     tool_kind: ToolKind = "other"
     retention: Retention = "standard"
     guide_for: str | None = None
@@ -59,6 +61,11 @@ class Entry:
     @cached_property
     def text(self) -> str:
         return text_of(self.blocks)
+
+    @cached_property
+    def plain(self) -> str:
+        """All of it but the thinking, as text."""
+        return "\n".join(block_text(b) for b in self.blocks if not isinstance(b, Thinking))
 
     @cached_property
     def calls(self) -> tuple[ToolCall, ...]:

@@ -4,6 +4,9 @@ from warmfront.shared.policies import ContextPolicy
 from warmfront.shared.tools import Tool
 from warmfront.workers.context.digests import preview
 
+PREVIEW_SHARE = 0.4
+LONGEST_PREVIEW_CHARS = 8_000
+
 
 def inline_limit(policy: ContextPolicy, tool: Tool | None) -> int:
     """A built-in tool's results are sized by the tool itself, so only the hard limit applies."""
@@ -16,4 +19,6 @@ def inline_limit(policy: ContextPolicy, tool: Tool | None) -> int:
 
 
 def first_shown(text: str, ref: int, limit: int) -> str:
-    return text if len(text) <= limit else preview(text, ref, limit)
+    if len(text) <= limit:
+        return text
+    return preview(text, ref, min(int(limit * PREVIEW_SHARE), LONGEST_PREVIEW_CHARS))

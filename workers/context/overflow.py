@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from warmfront.shared.log import Edit, Replace
-from warmfront.shared.messages import Text, block_text
+from warmfront.shared.messages import Text
 from warmfront.shared.text import estimate_tokens
 from warmfront.workers.context.digests import preview
 from warmfront.workers.context.entries import Entry
@@ -19,7 +19,7 @@ def cut_to_previews(scene: Scene, excess_tokens: int, leaving: Sequence[Entry]) 
     for entry in sorted(candidates, key=lambda e: (e.kind == "user", -e.tokens)):
         if excess_tokens <= 0:
             return
-        text = "\n".join(map(block_text, entry.blocks))
+        text = entry.plain
         shown = preview(text, entry.id, PREVIEW_CHARS) if len(text) > PREVIEW_CHARS else text
         if (freed := entry.tokens - estimate_tokens(shown)) > 100:
             excess_tokens -= freed

@@ -4,33 +4,40 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from warmfront.shared.messages import ToolCall
 from warmfront.shared.tools import CALL_TOOL
+from warmfront.workers.context.digests import ranked_names
 from warmfront.workers.context.entries import Entry
 
 REQUESTS_KEPT = 200
 REQUEST_CHARS_KEPT = 200_000
 FILES_KEPT = 12
 FILE_CHARS_KEPT = 64_000
-CALLS_KEPT = 256
+CALLS_KEPT = 1_024
 PATH_ARGUMENTS = ("path", "file_path", "filepath", "filename", "file", "file_name", "target_file")
 K = TypeVar("K")
 V = TypeVar("V")
 
 
-class FileRead(NamedTuple):
+@dataclass(frozen=True)
+class FileRead:
     id: int
     text: str
+
+    @cached_property
+    def names(self) -> list[str]:
+        return ranked_names(self.text)
 
 
 class FileUse(NamedTuple):
     turn: int
     reads: tuple[FileRead, ...]
-    """The latest, oldest first."""
+    """The fullest, then the latest if that is another."""
     changed: bool
     """Whether the agent has written to it since the last of them."""
 
@@ -66,7 +73,9 @@ class Recent:
             return
         reads = self.files[path].reads if path in self.files else ()
         if result.tool_kind == "file_read":
-            reads = (*reads[-2:], FileRead(result.id, whole[:FILE_CHARS_KEPT]))
+            read = FileRead(result.id, whole[:FILE_CHARS_KEPT])
+            is_part = reads and len(read.text) < len(reads[0].text) / 2
+            reads = (reads[0], read) if is_part else (read,)
         use = FileUse(result.turn, reads, result.tool_kind == "file_write")
         _remember(self.files, path, use, FILES_KEPT)
 

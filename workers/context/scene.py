@@ -16,16 +16,10 @@ class Scene:
 
     entries: Sequence[Entry]
     protected: frozenset[int]
-    """The objective, the current request, the latest results and the last reply."""
+    """The objective, the current request, and the latest results."""
     policy: ContextPolicy
     view: View
     """The session as it is, before any of the proposed edits."""
-
-    @property
-    def open_results(self) -> list[Entry]:
-        """The results that may be edited, oldest first."""
-        protected = self.protected
-        return [e for e in self.entries if e.call and not e.edited and e.id not in protected]
 
     @property
     def last_note_id(self) -> int:
@@ -50,8 +44,16 @@ class Scene:
 
 
 def protected_ids(view: View, keep_results: int) -> frozenset[int]:
-    results = [entry.id for entry in view.entries if entry.call]
-    unseen = [result for result in results if result > view.fence_id]
-    latest = results[-keep_results:] if keep_results else []
-    request = [view.progress.request_id] if view.progress else []
-    return frozenset([view.entries[0].id, view.entries[-1].id, *request, *latest, *unseen])
+    kept = [view.entries[0].id, view.entries[-1].id]
+    if view.progress:
+        kept.append(view.progress.request_id)
+    # Reading something back must not push newer work out, so those have an allowance apart.
+    fresh = read_back = 0
+    for entry in reversed(view.entries):
+        if entry.call:
+            if fresh >= keep_results and entry.id < view.fence_id:
+                break
+            kept.append(entry.id)
+            is_spare = entry.reads_back and read_back < keep_results
+            fresh, read_back = fresh + (not is_spare), read_back + is_spare
+    return frozenset(kept)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from warmfront.shared.messages import Thinking, block_text
 from warmfront.shared.models import Model
 from warmfront.shared.policies import Compaction
 from warmfront.shared.text import shorten
@@ -46,9 +45,9 @@ def transcript(entries: Sequence[Entry], *, filtered: bool) -> str:
     """Filtered, each long message or result is cut to a preview. Earlier summaries never are."""
     parts = []
     for entry in entries:
-        text = "\n".join(block_text(b) for b in entry.blocks if not isinstance(b, Thinking))
+        text = entry.plain
         if filtered and len(text) > FILTERED_CHARS and entry.kind != "summary":
-            text = preview(text, entry.id, FILTERED_CHARS)
+            text = preview(text, entry.id, FILTERED_CHARS // 2)
         parts.append(f"[ref {entry.id}, {_SPEAKERS.get(entry.kind, 'notes')}]\n{text}")
     return "\n\n".join(parts)
 

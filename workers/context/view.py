@@ -24,6 +24,7 @@ from warmfront.shared.messages import (
 )
 from warmfront.shared.policies import TTL_SECONDS
 from warmfront.shared.text import estimate_tokens
+from warmfront.shared.tools import RECALL
 from warmfront.workers.context.entries import (
     Entry,
     apply_edits,
@@ -31,7 +32,7 @@ from warmfront.workers.context.entries import (
     common_length,
     total_tokens,
 )
-from warmfront.workers.context.recent import Recent
+from warmfront.workers.context.recent import Recent, call_signature
 
 FRAMING_TOKENS = 48
 """The most that a provider adds around one block or definition."""
@@ -148,13 +149,27 @@ class View:
 
     @property
     def tokens(self) -> int:
-        return round((self.fixed_tokens + total_tokens(self.entries)) * self.scale)
+        return self.tokens_with(self.entries)
+
+    def tokens_with(self, entries: Iterable[Entry]) -> int:
+        """An estimate, scaled to agree with the provider's last count."""
+        return round((self.fixed_tokens + total_tokens(entries)) * self.scale)
 
     @property
     def full_ceiling(self) -> int:
         """A bound that holds for any model's tokenizer."""
         fixed = self.head.ceiling + sum(map(text_ceiling, self.system))
         return fixed + sum(map(entry_ceiling, self.entries))
+
+    def earlier_result(self, call: ToolCall) -> tuple[int, bool] | tuple[None, None]:
+        """The result of the same call before, and whether the prompt holds it as it first came."""
+        ref = self.recent.calls.get(call_signature(call))
+        if ref is None:
+            return None, None
+        earlier = next((entry for entry in self.entries if entry.id == ref), None)
+        return ref, bool(
+            earlier and not (earlier.edited or earlier.is_preview or earlier.reads_back)
+        )
 
     def fold(self, event: log.LogEvent, sources: Sources) -> None:
         match event:
@@ -247,6 +262,7 @@ class View:
             call=call,
             is_error=event.is_error,
             is_preview=event.whole is not None,
+            reads_back=call.name == RECALL or self.earlier_result(call)[1] is False,
             tool_kind=event.kind,
             retention=event.retention,
             guide_for=event.guide_for,

@@ -16,7 +16,7 @@ from warmfront.shared.messages import ToolCall
 from warmfront.shared.signatures import BadArguments
 from warmfront.shared.text import shorten
 from warmfront.shared.tools import Tool
-from warmfront.workers.context.recent import call_signature, real_call
+from warmfront.workers.context.recent import real_call
 from warmfront.workers.outcomes import Pause
 from warmfront.workers.threads import POOL
 from warmfront.workers.tools.gate import UNKNOWN_OUTCOME, admit, guide_is_shown
@@ -115,8 +115,8 @@ class ToolRound:
 
         details = {"tool": shorten(call.name, 64), "call": call.id, "ref": view.length}
         reports = [journal.event("tool.completed", **details, error=result.is_error)]
-        if tool and result.ran and (earlier := view.recent.calls.get(call_signature(call))):
-            shown = any(e.id == earlier and not (e.edited or e.is_preview) for e in view.entries)
+        earlier, shown = view.earlier_result(call)
+        if tool and result.ran and earlier:
             reports.append(journal.event("tool.reread", **details, earlier=earlier, in_view=shown))
         holds = [work.store.blobs.hold(work.run.owner, a.data)[1] for a in result.attachments]
         first_use = tool and view.head.defers and call.name not in view.recent.tools_used

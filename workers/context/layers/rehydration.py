@@ -4,19 +4,26 @@ from collections.abc import Iterator
 
 from warmfront.shared.log import Edit, Note
 from warmfront.shared.text import shorten
-from warmfront.workers.context.digests import preview
+from warmfront.workers.context.digests import listed
+from warmfront.workers.context.recent import FileUse
 from warmfront.workers.context.scene import Scene
 from warmfront.workers.context.view import not_shown
 
-IN_USE_TURNS = 6
+IN_HAND_TURNS = 3
+NAMES_CHARS = 4_000
 RESUME = "[Carry on from where the conversation below stands. Do not repeat finished work.]"
 
 
-def rehydrate(scene: Scene) -> Iterator[Edit]:
+def rehydrate(scene: Scene, chars: float) -> Iterator[Edit]:
+    """What does not fit in `chars` is left out: files first, then skills, then instructions."""
     progress = scene.view.progress
     skills = not_shown(progress.asked.skills, list(scene.entries)) if progress else []
-    parts = [*_workspace(scene), *(skill.text for skill in skills), *_files(scene), RESUME]
-    yield Note(scene.last_note_id, "\n\n".join(parts), "rehydration")
+    parts = []
+    for part in [*_workspace(scene), *(skill.text for skill in skills), *_files(scene)]:
+        if len(part) <= chars:
+            parts.append(part)
+            chars -= len(part)
+    yield Note(scene.last_note_id, "\n\n".join([*parts, RESUME]), "rehydration")
 
 
 def _workspace(scene: Scene) -> Iterator[str]:
@@ -27,16 +34,28 @@ def _workspace(scene: Scene) -> Iterator[str]:
 
 
 def _files(scene: Scene) -> Iterator[str]:
+    """A small file that is in hand comes back whole. Of the others, the names in them do."""
     policy, view = scene.policy, scene.view
-    shown = {entry.id for entry in scene.entries if not entry.edited}
+    whole = {entry.id for entry in scene.entries if not (entry.edited or entry.is_preview)}
     lost = [
         (path, use)
         for path, use in reversed(view.recent.files.items())
-        if use.turn > view.turn - IN_USE_TURNS and use.reads and use.reads[-1].id not in shown
-    ]
-    limit = policy.rehydrate_file_chars
-    for path, use in lost[: policy.rehydrate_files if limit else 0]:
+        if any(read.id not in whole for read in use.reads)
+    ][: policy.rehydrate_files]
+    outlined: list[tuple[str, FileUse]] = []
+    for path, use in lost:
         read = use.reads[-1]
-        text = read.text if len(read.text) <= limit else preview(read.text, read.id, limit)
-        changed = ", before your changes to it" if use.changed else ""
-        yield f"[{path}, as last read{changed}]\n{text}"
+        in_hand = use.turn > view.turn - IN_HAND_TURNS
+        if in_hand and read.id not in whole and len(read.text) <= policy.rehydrate_file_chars:
+            changed = ", before your changes to it" if use.changed else ""
+            yield f"[{path}, as last read{changed}]\n{read.text}"
+        else:
+            outlined.append((path, use))
+
+    shown = "\n".join(entry.plain for entry in scene.entries)
+    sizes = [len(use.reads[0].text) + 1 for _, use in outlined]
+    for (path, use), size in zip(outlined, sizes, strict=True):
+        chars = min(policy.rehydrate_file_chars, NAMES_CHARS * size // sum(sizes))
+        names = listed(use.reads[0].names, chars, shown)
+        yield f"[{path}: recall(ref={use.reads[0].id})] {names}".strip()
+        shown += names
