@@ -28,10 +28,10 @@ class _App(Celery):
     """Ignores CELERY_BROKER_URL, which belongs to the user's own Celery app."""
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_read(url or self.conf.warmfront_broker, **options)
+        return super().connection_for_read(url or self.conf.warmfront_secret, **options)
 
     def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
-        return super().connection_for_write(url or self.conf.warmfront_broker, **options)
+        return super().connection_for_write(url or self.conf.warmfront_secret, **options)
 
 
 def create_app(db: Connection, queue: str, *, monitored: bool) -> Celery:
@@ -87,7 +87,8 @@ def _broker_settings(url: str) -> dict[str, Any]:
     if url.startswith("rediss:"):
         stated = {name: value for name, value in options.items() if name.startswith("ssl_")}
         tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED, **stated}
-    return {"broker_url": broker, "warmfront_broker": broker, "broker_use_ssl": tls}
+    # Flower shows every setting whose name does not look secret.
+    return {"broker_url": broker, "warmfront_secret": broker, "broker_use_ssl": tls}
 
 
 class Dispatcher:
