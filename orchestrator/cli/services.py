@@ -25,7 +25,10 @@ logger = logging.getLogger("warmfront")
 @app.command()
 def worker(
     modules: Annotated[
-        list[str] | None, typer.Option("--app", help="A module with your tools. May be repeated.")
+        list[str] | None,
+        typer.Option(
+            "--app", envvar="WARMFRONT_APP", help="A module with your tools. May be repeated."
+        ),
     ] = None,
     concurrency: Annotated[int | None, typer.Option(min=1, help="Runs at once.")] = None,
     host: Host = LOOPBACK,

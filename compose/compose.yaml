@@ -1,0 +1,111 @@
+# From the repository's root (docs/deploy.md has the rest):
+#   docker build -t warmfront:0.1.0 . && make compose/.env
+#   docker compose -f compose/compose.yaml up -d
+name: warmfront
+
+x-locked-down: &locked-down
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-warmfront: &warmfront
+  <<: *locked-down
+  image: ${WARMFRONT_IMAGE:-warmfront:0.1.0}
+  init: true
+  tmpfs: [/tmp]
+  depends_on:
+    redis: {condition: service_healthy}
+
+x-settings: &settings
+  WARMFRONT_REDIS_URL: redis://redis:6379/0
+  WARMFRONT_REDIS_PASSWORD: &password ${WARMFRONT_REDIS_PASSWORD:?run make compose/.env}
+  WARMFRONT_LOG_FORMAT: ${WARMFRONT_LOG_FORMAT:-text}
+
+x-health: &health
+  interval: 10s
+  timeout: 5s
+  start_period: 60s
+
+x-get: &get import sys, urllib.request; urllib.request.urlopen(sys.argv[1], timeout=4)
+
+services:
+  redis:
+    <<: *locked-down
+    image: redis:7.4-alpine
+    user: redis
+    command:
+      - redis-server
+      - --requirepass
+      - *password
+      - --appendonly
+      - "yes"
+      - --save
+      - ""
+      - --maxmemory
+      - ${REDIS_MAXMEMORY:-1gb}
+      - --maxmemory-policy
+      - noeviction
+    environment:
+      REDISCLI_AUTH: *password
+    volumes: ["redis:/data"]
+    ports: ["127.0.0.1:${REDIS_PORT:-6379}:6379"]
+    healthcheck:
+      <<: *health
+      test: [CMD, redis-cli, -e, ping]
+
+  worker:
+    <<: *warmfront
+    command: [worker, --host, 0.0.0.0, --port, "9464"]
+    deploy:
+      replicas: ${WORKERS:-2}
+    # The hand-over may take WARMFRONT_SHUTDOWN_SECONDS (25), and leaving a few more.
+    stop_grace_period: 40s
+    # Further settings, such as budgets, and what your tools need.
+    env_file:
+      - {path: worker.env, required: false}
+    environment:
+      <<: *settings
+      # Passed on from your shell or compose/.env.
+      ANTHROPIC_API_KEY:
+      ANTHROPIC_BASE_URL:
+      GEMINI_API_KEY:
+      GOOGLE_GEMINI_BASE_URL:
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, *get, "http://127.0.0.1:9464/readyz"]
+
+  flower:
+    <<: *warmfront
+    command: [flower, --host, 0.0.0.0, --port, "5555"]
+    environment:
+      <<: *settings
+      WARMFRONT_FLOWER_AUTH: ${WARMFRONT_FLOWER_AUTH:?run make compose/.env}
+    ports: ["127.0.0.1:${FLOWER_PORT:-5555}:5555"]
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, *get, "http://127.0.0.1:5555/healthcheck"]
+
+  dashboard:
+    <<: *warmfront
+    command: [dashboard, --host, 0.0.0.0, --port, "8080"]
+    environment:
+      <<: *settings
+      WARMFRONT_DASHBOARD_TOKEN: ${WARMFRONT_DASHBOARD_TOKEN:?run make compose/.env}
+    ports: ["127.0.0.1:${DASHBOARD_PORT:-8080}:8080"]
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, *get, "http://127.0.0.1:8080/healthz"]
+
+  # simulator.env turns this on and points the workers at it.
+  simulator:
+    <<: *warmfront
+    profiles: [simulator]
+    command: [simulator, --host, 0.0.0.0, --port, "8700"]
+    depends_on: {}
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 8700))"]
+
+volumes:
+  redis:
