@@ -1,0 +1,123 @@
+"""All output. Text from users and models passes through here, and stays text."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from warmfront.shared.usage import Usage
+
+PIPED_WIDTH = 1000
+USAGE_COLUMNS = (">calls", ">uncached", ">read", ">written", ">output", ">cost")
+COLOURS = {
+    "succeeded": "green",
+    "ok": "green",
+    "failed": "red",
+    "problem": "red",
+    "running": "cyan",
+    "waiting": "yellow",
+    "warning": "yellow",
+    "stopped": "yellow",
+}
+# Control characters, those that reorder a line, and lone surrogates.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """The text with each character that a terminal would obey spelled out."""
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return " ".join(inert(text).split())
+
+
+def console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else PIPED_WIDTH
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def say(text: str = "", end: str = "\n") -> None:
+    """What was asked for, on standard output."""
+    print(inert(text), end=end, flush=True)
+
+
+def note(text: str = "", style: str = "") -> None:
+    """Progress, advice and errors, on standard error."""
+    console(stderr=True).print(Text(inert(text), style), soft_wrap=True)
+
+
+def show(renderable: RenderableType) -> None:
+    console().print(renderable)
+
+
+def as_json(value: Any, indent: int | None = 2) -> str:
+    return json.dumps(msgspec.to_builtins(value), indent=indent)
+
+
+def say_json(value: Any) -> None:
+    say(as_json(value))
+
+
+def can_ask() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def ask(prompt: str) -> str:
+    print(inert(prompt), end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip()
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]] = ()) -> Table:
+    """`>` before a column's name aligns it right, and `~` lets it wrap when room is short."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name in columns:
+        wraps = name.startswith("~")
+        grid.add_column(
+            name.lstrip(">~"),
+            justify="right" if name.startswith(">") else "left",
+            no_wrap=not wraps,
+            overflow="fold" if wraps else "ellipsis",
+        )
+    for row in rows:
+        grid.add_row(*(one_line(cell) if isinstance(cell, str) else cell for cell in row))
+    return grid
+
+
+def status(word: str) -> Text:
+    return Text(word, COLOURS.get(word, "dim"))
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:,.4f}"
+
+
+def moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def usage_cells(usage: Usage) -> list[str]:
+    counts = (usage.calls, usage.uncached, usage.cache_read, usage.cache_write, usage.output)
+    return [*(f"{count:,}" for count in counts), dollars(usage.usd)]
+
+
+def usage_line(usage: Usage) -> str:
+    return (
+        f"{dollars(usage.usd)} for {counted(usage.calls, 'call')}, "
+        f"{usage.cached_share:.0%} of input from cache"
+    )

@@ -1,0 +1,1 @@
+"""What `warmfront demo` runs: eight agents that study a made-up stock."""

@@ -1,0 +1,51 @@
+"""The pipeline: four analysts, a bull and a bear, a trader and a portfolio manager."""
+
+from __future__ import annotations
+
+from importlib import resources
+
+from warmfront.orchestrator.demo import market
+from warmfront.shared.agent import Agent
+from warmfront.shared.budget import Budget
+from warmfront.shared.pipeline import Pipeline, Step
+from warmfront.shared.policies import CachePolicy
+
+ANALYSTS = {
+    "prices": market.price_history,
+    "accounts": market.financials,
+    "news": market.headlines,
+    "sentiment": market.crowd,
+}
+INPUTS = {"ticker": market.TICKER, "briefing": market.briefing()}
+
+
+def desk(model: str, cache: CachePolicy, cap_usd: float | None = None) -> Pipeline:
+    handbook = (resources.files(__package__) / "handbook.md").read_text("utf-8")
+
+    def step(name: str, task: str, needs: list[str]) -> Step:
+        agent = Agent(
+            name=name,
+            model=model,
+            instructions=handbook,
+            role=f"Your seat on the desk: {name}.",
+            # Tools open the prompt, so agents share a prefix only if they have the same ones.
+            tools=tuple(ANALYSTS.values()),
+            max_steps=6,
+            max_tokens=6_000,
+            cache=cache,
+        )
+        return Step(name=name, agent=agent, task=task, needs=needs)
+
+    reports = list(ANALYSTS)
+    steps = [
+        *(
+            step(name, f"Call {tool.name} for {{{{ticker}}}}, then write your report.", [])
+            for name, tool in ANALYSTS.items()
+        ),
+        step("bull", "From the reports, make the case for buying {{ticker}}.", reports),
+        step("bear", "From the reports, make the case against buying {{ticker}}.", reports),
+        step("trader", "Weigh the two cases and propose an order.", [*reports, "bull", "bear"]),
+        step("manager", "Decide on {{trader}}.", [*reports, "bull", "bear", "trader"]),
+    ]
+    budget = Budget(usd_per_run=cap_usd)
+    return Pipeline(name="stock-desk", brief="{{briefing}}", steps=tuple(steps), budget=budget)

@@ -1,0 +1,82 @@
+"""One run of the desk, apart from the user's data: its own Redis, worker and cold provider."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from warmfront.orchestrator.client import Client
+from warmfront.orchestrator.demo.desk import INPUTS, desk
+from warmfront.orchestrator.demo.script import script
+from warmfront.orchestrator.job import Job
+from warmfront.shared.models import Model
+from warmfront.shared.policies import CachePolicy
+from warmfront.simulator import Model as SimulatedModel, Prices, Simulator
+
+PREFILL_SECONDS = 0.5
+DECODE_SECONDS = 0.8
+_PROVIDER_VARIABLES = ("ANTHROPIC_", "GEMINI_", "GOOGLE_")
+
+
+@dataclass(frozen=True)
+class Trial:
+    client: Client
+    model: Model
+    simulator: Simulator | None
+
+    def start(self, cache: CachePolicy, cap_usd: float | None = None) -> Job:
+        return self.client.submit(desk(self.model.name, cache, cap_usd), INPUTS)
+
+
+@contextmanager
+def own_environment(*, live: bool) -> Iterator[None]:
+    """Hides the user's settings, and their keys too unless the run is live."""
+    hidden = ("WARMFRONT_",) if live else ("WARMFRONT_", *_PROVIDER_VARIABLES)
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name.upper() == "WARMFRONT_MODELS"
+        or not (name.upper().startswith(hidden) or (not live and name.lower().endswith("_proxy")))
+    }
+    with _environment({**kept, "WARMFRONT_EMBEDDING_MODEL": "off"}):
+        yield
+
+
+@contextmanager
+def trial(model: Model, *, live: bool = False, paced: bool = True) -> Iterator[Trial]:
+    with ExitStack() as stack:
+        simulator = None if live else stack.enter_context(_simulator(model, paced))
+        variables: Mapping[str, str] = simulator.env() if simulator else {}
+        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="warmfront-demo-"))
+        # A client takes a copy of the environment when it is made.
+        with _environment({**os.environ, **variables}):
+            client = stack.enter_context(Client(home=home, shutdown_seconds=1))
+        yield Trial(client, model, simulator)
+
+
+def _simulator(model: Model, paced: bool) -> Simulator:
+    simulator = Simulator(script, keep_requests=False)
+    if paced:
+        simulator.prefill_seconds, simulator.decode_seconds = PREFILL_SECONDS, DECODE_SECONDS
+    if model.name not in simulator.models:
+        listed = model.prices[0].model_dump(exclude={"above_tokens"})
+        simulator.models[model.name] = SimulatedModel(Prices(**listed))
+    return simulator
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    def become(wanted: Mapping[str, str]) -> None:
+        for name in os.environ.keys() - wanted.keys():
+            del os.environ[name]
+        os.environ.update(wanted)
+
+    before = dict(os.environ)
+    become(variables)
+    try:
+        yield
+    finally:
+        become(before)
