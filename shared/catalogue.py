@@ -10,6 +10,7 @@ from typing import Any
 
 from warmfront.shared.errors import InvalidRequest, did_you_mean
 from warmfront.shared.models import Capabilities, Model, ModelOverride, Prices
+from warmfront.shared.platforms import Platforms
 
 Row = dict[str, Any]
 DAY_SECONDS = 86_400
@@ -80,7 +81,9 @@ class Catalogue:
         self,
         overrides: Mapping[str, ModelOverride] | None = None,
         clock: Callable[[], float] = time.time,
+        platforms: Platforms | None = None,
     ) -> None:
+        self._platforms = platforms or Platforms()
         self._overrides = dict(overrides or {})
         self._clock = clock
         self._models: dict[tuple[str, int], Model] = {}
@@ -103,35 +106,38 @@ class Catalogue:
                 f'{{"{name}": {{"like": "claude-sonnet-5-6"}}}}.'
             )
         changes = override.model_dump(exclude_unset=True, exclude={"like", "prices"})
-        return Capabilities(**{**base, **changes})
+        return Capabilities(
+            **{**base, **self._platforms.changes(base["provider"], name), **changes}
+        )
 
     def __getitem__(self, name: str) -> Model:
         # Some prices are dated, so a long-lived worker looks them up again each day.
         key = (name, int(self._clock() // DAY_SECONDS))
         if key not in self._models:
-            fields = dict(self.capabilities(name))
-            self._models[key] = Model(name=name, prices=self._prices(name), **fields)
+            known = self.capabilities(name)
+            prices = self._prices(name, 1 + self._platforms.surcharge(known))
+            self._models[key] = Model(name=name, prices=prices, **dict(known))
         return self._models[key]
 
     def _listed_as(self, name: str) -> str:
         override = self._overrides.get(name)
         return _DATE_SUFFIX.sub("", override.like if override and override.like else name)
 
-    def _prices(self, name: str) -> tuple[Prices, ...]:
+    def _prices(self, name: str, factor: float) -> tuple[Prices, ...]:
         stated = self._overrides[name].prices if name in self._overrides else None
         if isinstance(stated, Prices):
             return (stated,)
         if stated:
             return tuple(sorted(stated, key=lambda prices: prices.above_tokens))
         try:
-            return _listed_prices(self._listed_as(name), self._clock())
+            return _listed_prices(self._listed_as(name), self._clock(), factor)
         except LookupError:
             raise InvalidRequest(
                 f"No prices are known for {name!r}. State them in WARMFRONT_MODELS."
             ) from None
 
 
-def _listed_prices(name: str, now: float) -> tuple[Prices, ...]:
+def _listed_prices(name: str, now: float, factor: float) -> tuple[Prices, ...]:
     from genai_prices import Usage, calc_price
 
     moment = datetime.fromtimestamp(now, UTC)
@@ -142,7 +148,7 @@ def _listed_prices(name: str, now: float) -> tuple[Prices, ...]:
         price = listed.get(field)
         price = listed["input_mtok"] if price is None else price
         tiers = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= above]
-        return float(tiers[-1] if tiers else getattr(price, "base", price))
+        return factor * float(tiers[-1] if tiers else getattr(price, "base", price))
 
     starts = {tier.start for price in listed.values() for tier in getattr(price, "tiers", ())}
     return tuple(

@@ -39,6 +39,9 @@ class Settings(BaseSettings):
     budget: StatedBudget = Field(default_factory=Budget.unlimited)
     """Caps on the whole deployment."""
     models: dict[str, ModelOverride] = Field(default_factory=dict)
+    claude_platform: Literal["anthropic", "bedrock", "vertex"] = "anthropic"
+    bedrock_geography: Annotated[str, Field(pattern=r"^[a-z-]{2,20}$")] = "global"
+    """The inference profile that Claude is called through on Bedrock, such as `us` or `eu`."""
     stagger_seconds: Annotated[float, Field(ge=0, le=60)] | None = None
     retention_days: Seconds | None = None
     """Unset, history stays until it is deleted."""

@@ -127,6 +127,14 @@ def default_models() -> dict[str, Model]:
 _DECORATION = re.compile(r"^(.*/)?([a-z-]+\.)?(anthropic\.)|^.*/|([-@]\d{8})?(-v\d+(:\d+)?)?$")
 
 
+_REGIONAL = re.compile(r"/locations/(?!global/)|^/model/(?!global\.)[a-z-]+\.anthropic\.")
+
+
+def regional_multiplier(path: str) -> float:
+    """Vertex's regions and Bedrock's geographic profiles cost more than their global endpoints."""
+    return 1.1 if _REGIONAL.search(path) else 1.0
+
+
 def base_name(model: str) -> str:
     """The id without a resource path, a Bedrock prefix or a snapshot date."""
     return _DECORATION.sub("", model)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.mcp import McpServer
+from warmfront.shared.platforms import Platforms
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
 from warmfront.workers.code import CodeSource
@@ -33,7 +34,7 @@ class Runtime:
         self.queue = queue
         self.code = code
         self.clock = clock
-        self.catalogue = Catalogue(settings.models, clock)
+        self.catalogue = Catalogue(settings.models, clock, Platforms.of(settings, environment))
         self.providers = Providers(settings, environment)
         self.mcp = McpHub(mcp_servers)
         self.library = Library(store)

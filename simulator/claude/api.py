@@ -12,7 +12,7 @@ from warmfront.simulator.claude.diagnostics import Diagnostics
 from warmfront.simulator.claude.prompt import Prompt
 from warmfront.simulator.core import Call, Core
 from warmfront.simulator.errors import ApiError, Rejection, rejecting_malformed
-from warmfront.simulator.models import Model
+from warmfront.simulator.models import Model, regional_multiplier
 from warmfront.simulator.request import Json
 from warmfront.simulator.script import Fault, Reply
 from warmfront.simulator.server import Exchange
@@ -115,7 +115,8 @@ class ClaudeApi(Api):
             message["input_transformations"] = prompt.chain.transformations
 
         self.cache.commit(lookup)
-        self.core.bill(call, model, _US_ONLY_MULTIPLIER if body.get("inference_geo") == "us" else 1)
+        us_only = _US_ONLY_MULTIPLIER if body.get("inference_geo") == "us" else 1
+        self.core.bill(call, model, us_only * regional_multiplier(exchange.path))
         response = wire.stream(message, platform) if streaming else msgspec.json.encode(message)
         self.deliver(exchange, response, call, reply, fault)
 

@@ -12,7 +12,7 @@ from warmfront.simulator.gemini import wire
 from warmfront.simulator.gemini.explicit import CachedContent, ExplicitCaches
 from warmfront.simulator.gemini.implicit import ImplicitCache, page_keys
 from warmfront.simulator.gemini.prompt import Prompt, fields
-from warmfront.simulator.models import base_name
+from warmfront.simulator.models import base_name, regional_multiplier
 from warmfront.simulator.request import Json
 from warmfront.simulator.script import Fault
 from warmfront.simulator.server import Exchange
@@ -21,7 +21,7 @@ ROUTE = re.compile(
     r"/(?P<version>v1|v1alpha|v1beta1?)/(?P<project>projects/[^/]+/locations/[^/]+/)?"
     r"(?:cachedContents(?P<cache>/[^/]+)?"
     r"|(?P<publisher>publishers/google/)?models/(?P<model>[^/:]+)"
-    r":(?:generateContent|(?P<stream>streamGenerateContent)))"
+    r":(?:generateContent|(?P<stream>streamGenerateContent)|(?P<count>countTokens)))"
 )
 
 
@@ -47,20 +47,34 @@ class GeminiApi(Api):
         stable = route["version"] == "v1" and not (route["project"] or route["publisher"])
         if stable and (not route["model"] or "preview" in route["model"]):
             raise ApiError(404, f"{exchange.path} is not found for API version v1. Use v1beta.")
-        if route["model"]:
+        if route["model"] and not route["count"]:
             self._generate(exchange, route["model"], bool(route["stream"]), stable)
             return
         with rejecting_malformed():
-            collection = f"{route['project'] or ''}cachedContents"
-            result = self._manage_caches(exchange, collection, route["cache"])
+            if route["count"]:
+                result = self._count(fields(exchange.json()), route["model"], route["publisher"])
+            else:
+                collection = f"{route['project'] or ''}cachedContents"
+                result = self._manage_caches(exchange, collection, route["cache"])
         exchange.send(200, result)
+
+    def _count(self, body: Json, name: str, on_vertex: str | None) -> Json:
+        known = {"contents", "generateContentRequest"}
+        known = {"contents", "systemInstruction", "tools"} if on_vertex else known
+        for unknown in body.keys() - known:
+            raise Rejection(f'Invalid JSON payload received. Unknown name "{unknown}".')
+        source = fields(body.get("generateContentRequest", body))
+        return {"totalTokens": Prompt(source, self.core.find_model(name), complete=False).tokens}
 
     def _manage_caches(self, exchange: Exchange, collection: str, suffix: str | None) -> Json:
         caches = self.explicit
         name = collection + (suffix or "")
         match exchange.method, bool(suffix):
             case "POST", False:
-                return caches.create(name, fields(exchange.json()), exchange.headers).metadata()
+                body, rate = fields(exchange.json()), regional_multiplier(exchange.path)
+                created = caches.create(name, body, exchange.headers, rate)
+                exchange.pause(self.core.prefill_seconds)
+                return created.metadata()
             case "GET", False:
                 return caches.page(name, fields(exchange.query))
             case "GET", True:
@@ -99,7 +113,10 @@ class GeminiApi(Api):
             if not source.get("contents"):
                 raise Rejection("contents is not specified.")
             config = fields(source.get("generationConfig"))
-            show_thoughts = bool(fields(config.get("thinkingConfig")).get("includeThoughts"))
+            thinking = fields(config.get("thinkingConfig"))
+            if thinking.keys() >= {"thinkingBudget", "thinkingLevel"}:
+                raise Rejection("You can only set one of thinking budget and thinking level.")
+            show_thoughts = bool(thinking.get("includeThoughts"))
             limit = min(int(config.get("maxOutputTokens", model.max_output)), model.max_output)
             if limit < 1:
                 raise Rejection("max_output_tokens must be positive.")
@@ -131,6 +148,6 @@ class GeminiApi(Api):
         )
         response = wire.response(call, reply, show_thoughts, self.core.report_cache_usage)
         self.implicit.commit(keys, now)
-        self.core.bill(call, model)
+        self.core.bill(call, model, regional_multiplier(exchange.path))
         encoded = wire.stream(response) if streaming else msgspec.json.encode(response)
         self.deliver(exchange, encoded, call, reply, fault)

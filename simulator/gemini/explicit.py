@@ -89,7 +89,9 @@ class ExplicitCaches:
                 raise ApiError(403, "CachedContent not found (or permission denied)")
             return cache
 
-    def create(self, collection: str, body: Json, headers: dict[str, str]) -> CachedContent:
+    def create(
+        self, collection: str, body: Json, headers: dict[str, str], multiplier: float
+    ) -> CachedContent:
         name = base_name(body["model"])
         model = self._core.find_model(name)
         if model.storage_price is None:
@@ -122,7 +124,7 @@ class ExplicitCaches:
             self.live()[cache.name] = cache
         request = prompt.request(name, body, headers)
         call = Call("cache_create", "gemini", name, now, request, prompt.tokens, completed=True)
-        self._core.bill(call, model)
+        self._core.bill(call, model, multiplier)
         return cache
 
     def update(self, name: str, body: Json) -> CachedContent:

@@ -80,10 +80,11 @@ def response(call: Call, reply: Reply, show_thoughts: bool, report_cache: bool) 
         "totalTokenCount": call.prompt + call.output,
     }
     reason = reply.stop_reason or "STOP"
-    return {
-        "candidates": [
-            _candidate(parts) | {"finishReason": _FINISH_REASONS.get(reason, reason.upper())}
-        ],
+    finish = {"finishReason": _FINISH_REASONS.get(reason, reason.upper())}
+    outcome: Json = {"candidates": [_candidate(parts) | finish]}
+    if reason == "prompt_blocked":
+        outcome = {"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}
+    return outcome | {
         # Protocol buffers leave out zeros.
         "usageMetadata": {name: count for name, count in usage.items() if count},
         "modelVersion": call.model,
@@ -92,6 +93,9 @@ def response(call: Call, reply: Reply, show_thoughts: bool, report_cache: bool) 
 
 
 def stream(response: Json) -> Stream:
+    overloaded = _sse(error_body(ApiError(503, _OVERLOADED)))
+    if "candidates" not in response:
+        return Stream([_sse(response)], overloaded)
     final = response["candidates"][0]
     parts: list[Json] = []
     closing: list[Json] = []
@@ -108,7 +112,7 @@ def stream(response: Json) -> Stream:
     so_far = {"promptTokenCount": prompt_tokens, "totalTokenCount": prompt_tokens}
     chunks = [response | {"candidates": [_candidate([p])], "usageMetadata": so_far} for p in parts]
     chunks.append(response | {"candidates": [final | _candidate(closing)]})
-    return Stream([_sse(chunk) for chunk in chunks], _sse(error_body(ApiError(503, _OVERLOADED))))
+    return Stream([_sse(chunk) for chunk in chunks], overloaded)
 
 
 def _candidate(parts: list[Json]) -> Json:

@@ -5,10 +5,15 @@ from __future__ import annotations
 import importlib
 import threading
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, cast
 
-from warmfront.shared.models import Model
+from warmfront.shared.models import Model, ProviderName
 from warmfront.shared.settings import Settings
 from warmfront.workers.providers.base import Provider
+from warmfront.workers.providers.gemini_account import Account
+
+if TYPE_CHECKING:
+    from warmfront.workers.providers.gemini import Gemini
 
 _CLASSES = {"anthropic": ("claude", "Claude"), "gemini": ("gemini", "Gemini")}
 
@@ -19,15 +24,23 @@ class Providers:
         self._environment = dict(environment)
         self._open: dict[str, Provider] = {}
         self._lock = threading.Lock()
+        self.gemini_account = Account.of(settings, environment).id
 
     def of(self, model: Model) -> Provider:
-        if model.provider not in self._open:
+        return self._named(model.provider)
+
+    @property
+    def gemini(self) -> Gemini:
+        return cast("Gemini", self._named("gemini"))
+
+    def _named(self, provider: ProviderName) -> Provider:
+        if provider not in self._open:
             with self._lock:
-                if model.provider not in self._open:
-                    module, name = _CLASSES[model.provider]
+                if provider not in self._open:
+                    module, name = _CLASSES[provider]
                     build = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-                    self._open[model.provider] = build(self._settings, self._environment)
-        return self._open[model.provider]
+                    self._open[provider] = build(self._settings, self._environment)
+        return self._open[provider]
 
     def close(self) -> None:
         for provider in self._open.values():

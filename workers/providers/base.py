@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from warmfront.shared.limits import INPUT_DEPTH
 from warmfront.shared.log import StopReason
-from warmfront.shared.messages import Block
+from warmfront.shared.messages import Block, Media, ToolDef, ToolReference
 from warmfront.shared.models import Model
-from warmfront.shared.text import well_formed
+from warmfront.shared.text import shorten, well_formed
 from warmfront.shared.usage import Tokens
-from warmfront.workers.cache.breakpoints import Markers
+from warmfront.workers.cache.breakpoints import Markers, Place
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.view import Head
+from warmfront.workers.tools.built_in import CALL_TOOL_DEFINITION
+
+FAULT_CHARS = 600
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,8 @@ class Request:
     effort: str | None = None
     previous_message_id: str | None = None
     cache_name: str | None = None
-    """An explicit cache that holds the head and the first `cached_entries`."""
-    cached_entries: int = 0
+    """An explicit cache that holds the system text, the tools and all before `cached_until`."""
+    cached_until: Place = (0, 0)
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class ProviderFault(Exception):
     def __init__(
         self, kind: FaultKind, message: str, *, billed: bool = False, retry_after: float = 0
     ) -> None:
-        super().__init__(message)
+        super().__init__(shorten(well_formed(message), FAULT_CHARS))
         self.kind = kind
         self.billed = billed
         self.retry_after = retry_after
@@ -93,6 +96,23 @@ class Provider(Protocol):
     def count_tokens(self, request: Request) -> int: ...
 
     def close(self) -> None: ...
+
+
+class ExplicitCache(NamedTuple):
+    name: str
+    label: str
+    tokens: int
+
+
+def without_deferral(head: Head) -> list[ToolDef]:
+    """The tools of a model that cannot load one later. It reaches the rest through one more."""
+    shown = [tool for tool in head.prefix.tools if not tool.deferred]
+    return [*shown, CALL_TOOL_DEFINITION] if head.defers else shown
+
+
+def is_plain(entry: Entry) -> bool:
+    """Attachments and references are not kept rendered: they are large, or vary by model."""
+    return not any(isinstance(block, Media | ToolReference) for block in entry.blocks)
 
 
 def storable(arguments: Any) -> dict[str, Any]:

@@ -12,15 +12,9 @@ import anthropic
 import httpx2
 
 from warmfront.shared.settings import Settings
-from warmfront.shared.text import shorten, well_formed
 from warmfront.workers.providers import transport
-from warmfront.workers.providers.base import (
-    Completion,
-    FaultKind,
-    Listener,
-    ProviderFault,
-    Request,
-)
+from warmfront.workers.providers.base import Completion, Listener, ProviderFault, Request
+from warmfront.workers.providers.claude_clients import SETUP, is_about_credentials, open_client
 from warmfront.workers.providers.claude_reply import Assembly, tokens_in
 from warmfront.workers.providers.claude_request import prompt_of
 
@@ -29,17 +23,12 @@ _OUT_OF_MONEY = ("spend_limit_reached", "You have reached your specified", "cred
 
 class Claude:
     def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
-        self._client = anthropic.Anthropic(
-            api_key=environment.get("ANTHROPIC_API_KEY") or None,
-            auth_token=environment.get("ANTHROPIC_AUTH_TOKEN") or None,
-            base_url=environment.get("ANTHROPIC_BASE_URL") or None,
-            timeout=transport.timeouts(settings.stall_seconds),
-            max_retries=0,
-        )
+        self._client = open_client(settings, environment)
+        self._platform = settings.claude_platform
 
     def send(self, request: Request, listener: Listener) -> Completion:
         body = {**prompt_of(request), "max_tokens": request.max_tokens}
-        with _faults():
+        with self._faults():
             if request.max_tokens == 0:
                 message = self._client.messages.create(**body)
                 return Completion((), "max_tokens", tokens_in(message.usage.model_dump()))
@@ -50,11 +39,27 @@ class Claude:
                 return _read(stream.response, listener)
 
     def count_tokens(self, request: Request) -> int:
-        with _faults():
+        with self._faults():
             return self._client.messages.count_tokens(**prompt_of(request)).input_tokens
 
     def close(self) -> None:
         self._client.close()
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except ProviderFault:
+            raise
+        except anthropic.APIStatusError as error:
+            raise _status_fault(error) from error
+        except (anthropic.APIConnectionError, httpx2.HTTPError, json.JSONDecodeError) as error:
+            cause = error.__cause__ if isinstance(error, anthropic.APIError) else None
+            raise transport.broken("Anthropic", cause or error) from error
+        except Exception as error:
+            if not is_about_credentials(error):
+                raise
+            raise ProviderFault("credentials", f"{SETUP[self._platform]} {error}") from error
 
 
 def _read(response: httpx2.Response, listener: Listener) -> Completion:
@@ -62,45 +67,20 @@ def _read(response: httpx2.Response, listener: Listener) -> Completion:
     # Raw events cost a third of the CPU of the SDK's typed ones.
     for event in anthropic.Stream.raw_events(response):
         if event.event == "error":
-            raise ProviderFault("transient", _shown(f"In mid-stream: {event.data}"), billed=True)
+            raise ProviderFault("transient", f"In mid-stream: {event.data}", billed=True)
         if event.data:
             assembly.add(json.loads(event.data))
     return assembly.completion()
-
-
-@contextmanager
-def _faults() -> Iterator[None]:
-    try:
-        yield
-    except anthropic.APIStatusError as error:
-        raise _status_fault(error) from error
-    except (anthropic.APIConnectionError, httpx2.HTTPError, json.JSONDecodeError) as error:
-        cause = error.__cause__ if isinstance(error, anthropic.APIError) else error
-        message = _shown(f"The connection to Anthropic failed: {cause or error!r}")
-        raise ProviderFault(
-            "transient", message, billed=not transport.never_arrived(cause)
-        ) from error
-    except (TypeError, anthropic.AnthropicError) as error:
-        if isinstance(error, TypeError) and "authentication" not in str(error):
-            raise
-        message = f"Set ANTHROPIC_API_KEY in the worker's environment. {error}"
-        raise ProviderFault("credentials", _shown(message)) from error
 
 
 def _status_fault(error: anthropic.APIStatusError) -> ProviderFault:
     status, body = error.status_code, str(error.body or error.message)
     details: Any = error.body.get("error") if isinstance(error.body, dict) else None
     said = details.get("message", body) if isinstance(details, dict) else body
-    kind: FaultKind = "invalid"
-    if status in (401, 402, 403) or any(sign in body for sign in _OUT_OF_MONEY):
+    kind = transport.kind_of(status)
+    if any(sign in body for sign in _OUT_OF_MONEY):
         kind = "credentials"
-    elif status == 429:
-        kind = "rate_limit"
-    elif status in (503, 529):
-        kind = "overloaded"
-    elif status in (408, 409) or status >= 500:
-        kind = "transient"
-    elif status == 413 or "prompt is too long" in body:
+    elif "prompt is too long" in body or "Input is too long" in body:
         kind = "too_long"
     elif "bound to a different conversation" in body or "Invalid `signature`" in body:
         kind = "stale_thinking"
@@ -108,9 +88,4 @@ def _status_fault(error: anthropic.APIStatusError) -> ProviderFault:
         retry_after = float(error.response.headers.get("retry-after", 0))
     except ValueError:
         retry_after = 0
-    message = _shown(f"Anthropic answered {status}: {said}")
-    return ProviderFault(kind, message, retry_after=retry_after)
-
-
-def _shown(message: str) -> str:
-    return shorten(well_formed(message), 600)
+    return ProviderFault(kind, f"Anthropic answered {status}: {said}", retry_after=retry_after)

@@ -9,8 +9,8 @@ from warmfront.shared.attachments import PDF
 from warmfront.shared.messages import Block, Media, Text, Thinking, ToolCall, ToolReference
 from warmfront.shared.policies import Ttl
 from warmfront.workers.context.entries import Entry
-from warmfront.workers.providers.base import Request
-from warmfront.workers.tools.built_in import CALL_TOOL_DEFINITION, described_for_call_tool
+from warmfront.workers.providers.base import Request, is_plain, without_deferral
+from warmfront.workers.tools.built_in import described_for_call_tool
 
 Json = dict[str, Any]
 
@@ -45,12 +45,11 @@ def _tools(request: Request) -> list[Json]:
     head, native = request.head, request.model.deferred_tools
     form = f"anthropic, native deferral {native}"
     if form not in head.rendered:
-        shown = [tool for tool in head.prefix.tools if native or not tool.deferred]
         head.rendered[form] = [
             {"name": tool.name, "input_schema": tool.input_schema}
             | ({"description": tool.description} if tool.description else {})
             | ({"defer_loading": True} if tool.deferred else {})
-            for tool in [*shown, *([CALL_TOOL_DEFINITION] if head.defers and not native else [])]
+            for tool in (head.prefix.tools if native else without_deferral(head))
         ]
     tools: Any = head.rendered[form]
     return list(tools)
@@ -64,8 +63,7 @@ def _messages(request: Request) -> list[Json]:
     messages: list[Json] = []
     role = ""
     for position, entry in enumerate(request.entries):
-        # Attachments and references are not kept rendered: they are large, or vary by model.
-        if entry.memo("plain", _is_plain):
+        if entry.memo("plain", is_plain):
             content = entry.memo("anthropic", lambda entry: _content(entry, request))
         else:
             content = _content(entry, request)
@@ -79,10 +77,6 @@ def _messages(request: Request) -> list[Json]:
         else:
             messages.append({"role": (role := speaker), "content": list(content)})
     return messages
-
-
-def _is_plain(entry: Entry) -> bool:
-    return not any(isinstance(block, Media | ToolReference) for block in entry.blocks)
 
 
 def _content(entry: Entry, request: Request) -> list[Json]:

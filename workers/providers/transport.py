@@ -7,7 +7,20 @@ import socket
 
 import httpx2
 
+from warmfront.workers.providers.base import FaultKind, ProviderFault
+
 CONNECT_SECONDS = 10
+_KINDS: dict[int, FaultKind] = {
+    401: "credentials",
+    402: "credentials",
+    403: "credentials",
+    408: "transient",
+    409: "transient",
+    413: "too_long",
+    429: "rate_limit",
+    503: "overloaded",
+    529: "overloaded",
+}
 
 
 def timeouts(stall_seconds: float) -> httpx2.Timeout:
@@ -22,7 +35,12 @@ def abort(response: httpx2.Response) -> None:
             stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
 
-def never_arrived(error: BaseException | None) -> bool:
-    """Whether the request failed before the provider could have seen it."""
-    unsent = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout
-    return isinstance(error, unsent)
+def broken(provider: str, error: BaseException) -> ProviderFault:
+    """It may have been billed, unless it failed before the provider could have seen it."""
+    unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout)
+    message = f"The connection to {provider} failed: {str(error) or type(error).__name__}"
+    return ProviderFault("transient", message, billed=not unsent)
+
+
+def kind_of(status: int) -> FaultKind:
+    return _KINDS.get(status, "transient" if status >= 500 else "invalid")

@@ -1,0 +1,66 @@
+"""Where each provider's models are served from, what they lack there, and what that adds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from warmfront.shared.models import Capabilities
+from warmfront.shared.settings import Settings
+
+GLOBAL = "global"
+REGIONAL_SURCHARGE = 0.1
+_LACKS = {
+    "anthropic": (),
+    "vertex": ("diagnostics",),
+    "bedrock": ("diagnostics", "counts_tokens", "deferred_tools"),
+}
+# Newer models have no date or version in their ids.
+_IDS = {
+    ("bedrock", "claude-haiku-4-5"): "claude-haiku-4-5-20251001-v1:0",
+    ("bedrock", "claude-opus-4-6"): "claude-opus-4-6-v1",
+    ("vertex", "claude-haiku-4-5"): "claude-haiku-4-5@20251001",
+}
+
+
+@dataclass(frozen=True)
+class Platforms:
+    claude: str = "anthropic"
+    claude_region: str = GLOBAL
+    """Vertex's region, or the geography of Bedrock's inference profile."""
+    gemini_on_vertex: bool = False
+    gemini_region: str = GLOBAL
+
+    @classmethod
+    def of(cls, settings: Settings, environment: Mapping[str, str]) -> Platforms:
+        def variable(name: str, default: str = GLOBAL) -> str:
+            return environment.get(name) or default
+
+        regions = {"bedrock": settings.bedrock_geography, "vertex": variable("CLOUD_ML_REGION")}
+        switch = variable("GOOGLE_GENAI_USE_ENTERPRISE", variable("GOOGLE_GENAI_USE_VERTEXAI", ""))
+        on_vertex = switch.lower() in ("true", "1")
+        return cls(
+            settings.claude_platform,
+            regions.get(settings.claude_platform, GLOBAL),
+            on_vertex,
+            variable("GOOGLE_CLOUD_LOCATION") if on_vertex else GLOBAL,
+        )
+
+    def changes(self, provider: str, name: str) -> dict[str, Any]:
+        """To a model's entry in the catalogue."""
+        if provider != "anthropic" or self.claude == "anthropic":
+            return {}
+        profile = f"{self.claude_region}.anthropic." if self.claude == "bedrock" else ""
+        api_name = profile + _IDS.get((self.claude, name), name)
+        return {**dict.fromkeys(_LACKS[self.claude], False), "api_name": api_name}
+
+    def surcharge(self, model: Capabilities) -> float:
+        """The share that is added to listed prices."""
+        if model.provider == "gemini":
+            is_global = self.gemini_region == GLOBAL
+        elif self.claude == "bedrock":
+            is_global = f"{GLOBAL}.anthropic." in (model.api_name or "")
+        else:
+            is_global = self.claude_region == GLOBAL
+        return 0.0 if is_global else REGIONAL_SURCHARGE
