@@ -28,6 +28,7 @@ x-health: &health
   start_period: 60s
 
 x-get: &get import sys, urllib.request; urllib.request.urlopen(sys.argv[1], timeout=4)
+x-connect: &connect import socket, sys; socket.create_connection(("127.0.0.1", sys.argv[1]))
 
 services:
   redis:
@@ -88,14 +89,14 @@ services:
 
   dashboard:
     <<: *warmfront
-    command: [dashboard, --host, 0.0.0.0, --port, "8080"]
+    command: [dashboard, --host, 0.0.0.0, --port, "8484"]
     environment:
       <<: *settings
       WARMFRONT_DASHBOARD_TOKEN: ${WARMFRONT_DASHBOARD_TOKEN:?run make compose/.env}
-    ports: ["127.0.0.1:${DASHBOARD_PORT:-8080}:8080"]
+    ports: ["127.0.0.1:${DASHBOARD_PORT:-8484}:8484"]
     healthcheck:
       <<: *health
-      test: [CMD, python, -c, *get, "http://127.0.0.1:8080/healthz"]
+      test: [CMD, python, -c, *get, "http://127.0.0.1:8484/healthz"]
 
   # simulator.env turns this on and points the workers at it.
   simulator:
@@ -105,7 +106,7 @@ services:
     depends_on: {}
     healthcheck:
       <<: *health
-      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 8700))"]
+      test: [CMD, python, -c, *connect, "8700"]
 
 volumes:
   redis:

@@ -1,6 +1,6 @@
 {{- $viewers := dict
   "flower" (dict "port" 5555 "health" "/healthcheck" "variable" "WARMFRONT_FLOWER_AUTH" "key" "flower-auth")
-  "dashboard" (dict "port" 8080 "health" "/healthz" "variable" "WARMFRONT_DASHBOARD_TOKEN" "key" "dashboard-token")
+  "dashboard" (dict "port" 8484 "health" "/healthz" "variable" "WARMFRONT_DASHBOARD_TOKEN" "key" "dashboard-token")
 }}
 {{- range $name, $viewer := $viewers }}
 {{- $own := get $.Values $name }}

@@ -35,7 +35,7 @@ spec:
         - http://{{ $prefix }}-flower:5555/healthcheck
         {{- end }}
         {{- if .Values.dashboard.enabled }}
-        - http://{{ $prefix }}-dashboard:8080/healthz
+        - http://{{ $prefix }}-dashboard:8484/healthz
         {{- end }}
       env:
         {{- include "warmfront.env" . | nindent 8 }}
