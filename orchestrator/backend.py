@@ -25,7 +25,11 @@ class Backend:
         """`patience_seconds` is for the first contact, when a wrong address is the likely cause."""
         self.settings, self.queue, self.clock = settings, queue, clock
         self.store = Store(url, settings.redis_patience_seconds, clock)
-        self.store.db.check_format(patience_seconds)
+        try:
+            self.store.db.check_format(patience_seconds)
+        except BaseException:
+            self.store.close()
+            raise
         self.app = create_app(self.store.db, queue, monitored=settings.redis_url is not None)
         self.dispatcher = Dispatcher(self.app)
         self.store.db.dispatch = self.dispatcher.send

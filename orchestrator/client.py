@@ -225,7 +225,9 @@ class Client:
 
     def _take_over(self, jobs: Sequence[str], agent: Agent | None = None) -> None:
         """Jobs that a script left unfinished would otherwise wait for it for ever."""
-        for job in jobs if self._embedded else ():
-            if self._embedded and agent:
+        if self._embedded is None:
+            return
+        for job in jobs:
+            if agent:
                 self._embedded.offer(job, [agent])
-            self.store.jobs.adopt(job, self._backend.queue)
+            self._embedded.adopt(job)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -27,6 +28,8 @@ class Embedded:
         self._backend, self._servers = backend, servers
         self._environment = dict(os.environ)
         self._casts: dict[str, Sequence[Agent]] = {}
+        self._to_adopt: set[str] = set()
+        self._pid = os.getpid()
         self._prune_at = FIRST_PRUNE
         self._lock = threading.Lock()
         self._worker: Worker | None = None
@@ -45,20 +48,31 @@ class Embedded:
 
                 code = JobCode(self._casts)
                 self._worker = Worker(self._backend, code, self._servers, self._environment)
-                self._worker.start()
+                self._worker.start(self._adopt_what_is_free)
 
     def offer(self, job: str, cast: Sequence[Agent]) -> None:
         """Functions for a job of another client's, in case it has to be adopted."""
         with self._lock:
             self._casts.setdefault(job, cast)
 
+    def adopt(self, job: str) -> None:
+        """Run another client's job here, as soon as that client's worker is gone."""
+        if not self._backend.store.jobs.adopt(job, self._backend.queue):
+            self._to_adopt.add(job)
+
     def run_due(self) -> None:
         if self._worker:
             self._worker.upkeep.run_due()
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.stop()
+        # A forked child runs the parent's exit hooks.
+        if self._worker and os.getpid() == self._pid:
+            ending = sys.exception() or getattr(sys, "last_value", None)
+            self._worker.stop(at_once=isinstance(ending, KeyboardInterrupt))
+
+    def _adopt_what_is_free(self) -> None:
+        jobs, queue = self._backend.store.jobs, self._backend.queue
+        self._to_adopt -= {job for job in self._to_adopt.copy() if jobs.adopt(job, queue)}
 
     def _check(self, agent: Agent) -> None:
         self._backend.waves.catalogue.capabilities(agent.model)

@@ -124,8 +124,9 @@ class Job:
         if self._embedded:
             self._embedded.take(self.id, cast_of(self._definition) if self._definition else None)
         caps = budget.model_dump(exclude_unset=True) if budget else None
-        if not self._store.jobs.reopen(spec, queue, caps):
-            self._store.jobs.adopt(self.id, queue)
+        jobs = self._store.jobs
+        if not (jobs.reopen(spec, queue, caps) or jobs.adopt(self.id, queue)) and self._embedded:
+            self._embedded.adopt(self.id)
         return self
 
     def approvals(self) -> list[Approval]:

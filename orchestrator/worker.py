@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import logging
 import os
 import signal
 import threading
@@ -16,6 +17,7 @@ from typing import Any
 from celery.concurrency.thread import TaskPool
 from celery.exceptions import WorkerShutdown
 from celery.worker import state as worker_state
+from celery.worker.consumer import Consumer
 from kombu import asynchronous as event_loop
 
 from warmfront.orchestrator.backend import Backend
@@ -24,8 +26,11 @@ from warmfront.shared.errors import InvalidRequest, StoreUnavailable
 from warmfront.shared.mcp import McpServer
 from warmfront.shared.settings import Settings
 from warmfront.workers.code import AppCode, CodeSource, JobCode
+from warmfront.workers.control import Control
+from warmfront.workers.preloading import preload
 from warmfront.workers.runtime import Runtime
 from warmfront.workers.tasks import execute_run
+from warmfront.workers.threads import POOL
 from warmfront.workers.upkeep import Upkeep
 
 __all__ = ["JobCode", "Worker", "cluster_worker", "serve"]
@@ -34,7 +39,9 @@ celery_state: Any = importlib.import_module("celery._state")
 
 START_SECONDS = 30
 STALE_SECONDS = 8
+RECONNECT_SECONDS = 0.5
 _starting = threading.Lock()
+logger = logging.getLogger("warmfront")
 
 
 class _Pool(TaskPool):
@@ -43,6 +50,20 @@ class _Pool(TaskPool):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self.executor = ThreadPoolExecutor(self.limit, "warmfront-task", options["app"].set_current)
+
+
+class _Consumer(Consumer):
+    """Celery's own pauses grow to 30 s, for which a worker would idle after Redis is back."""
+
+    leaving = False
+
+    def ensure_connected(self, conn: Any) -> Any:
+        pauses = {"interval_start": RECONNECT_SECONDS, "interval_step": 0}
+        return conn.ensure_connection(self._leave_if_asked, max_retries=None, **pauses)
+
+    def _leave_if_asked(self, *trouble: object) -> None:
+        if self.leaving:
+            _leave()
 
 
 class Worker:
@@ -82,9 +103,11 @@ class Worker:
         in_touch = time.monotonic() - self.upkeep.renewed_at < STALE_SECONDS
         return self.is_alive and in_touch and not self.runtime.draining.is_set()
 
-    def start(self) -> None:
+    def start(self, *chores: Callable[[], None]) -> None:
+        """The chores are repeated in the background, several times a second."""
         settings = self.backend.settings
-        self.upkeep.start()
+        POOL.enter()
+        self.upkeep.start(*chores)
         # Celery keeps its event loop and this flag in globals, and a process may hold other apps.
         with _starting:
             others_loop, blocks = event_loop.get_event_loop(), celery_state.task_join_will_block()
@@ -92,6 +115,7 @@ class Worker:
             self._controller = self.backend.app.WorkController(
                 hostname=f"warmfront@{self.runtime.keeper.name}",
                 pool=_Pool,
+                consumer_cls=_Consumer,
                 concurrency=settings.concurrency,
                 queues=[self.backend.queue],
                 without_mingle=True,
@@ -108,20 +132,26 @@ class Worker:
                 f"The worker could not start on {self.backend.store.db.address}."
             )
 
-    def stop(self) -> None:
+    def stop(self, *, at_once: bool = False) -> None:
         """Take no more work, hand the runs over, and leave."""
-        controller, queue, keeper = self._controller, self.backend.queue, self.runtime.keeper
+        controller, queue = self._controller, self.backend.queue
         if self.is_alive:
+            controller.consumer.leaving = True
             controller.hub.call_soon(lambda: controller.consumer.cancel_task_queue(queue))
-        self.upkeep.drain()
+        try:
+            self.upkeep.drain(0 if at_once else self.backend.settings.shutdown_seconds)
+        finally:
+            self._shut_down()
+
+    def _shut_down(self) -> None:
         if self.is_alive:
-            controller.hub.call_soon(_leave)
+            self._controller.hub.call_soon(_leave)
             self._thread.join(3)
         self.upkeep.stop()
         with contextlib.suppress(StoreUnavailable):
-            private = self.backend.settings.redis_url is None
-            self.backend.store.workers.retire(queue, keeper.name, private=private)
+            self.backend.store.workers.retire(self.backend.queue, self.runtime.keeper.name)
         self.runtime.close()
+        POOL.leave()
 
     def _consume(self) -> None:
         self.backend.app.set_current()
@@ -135,7 +165,8 @@ class Worker:
 
         def advance(job: str) -> dict[str, Any]:
             # If Redis is away for too long, the sweep asks again.
-            with contextlib.suppress(StoreUnavailable):
+            locked = self.runtime.keeper.keeping(Control(advancing=job))
+            with contextlib.suppress(StoreUnavailable), locked:
                 backend.waves.advance(job)
             return {"job": job}
 
@@ -165,6 +196,8 @@ def cluster_worker(settings: Settings, modules: Sequence[ModuleType]) -> Worker:
         settings, url, settings.queue, patience_seconds=settings.redis_patience_seconds
     )
     backend.store.db.waits_for_memory = True
+    for risk in backend.store.db.risks():
+        logger.warning("%s", risk)
     code = AppCode(modules)
     return Worker(backend, code, code.mcp_servers, os.environ)
 
@@ -174,8 +207,11 @@ def serve(worker: Worker) -> None:
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
+    preload(worker.runtime, os.environ)
     worker.start()
     while worker.is_alive and not stopping.wait(0.5):
         pass
     worker.stop()
     worker.backend.close()
+    if not stopping.is_set():
+        raise StoreUnavailable("The worker stopped taking tasks. Its log says why.")

@@ -5,10 +5,15 @@ from __future__ import annotations
 import logging
 import ssl
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
+from urllib.parse import quote, urlsplit
 
 from celery import Celery, Signature, chord
+from celery.app.amqp import AMQP
+from celery.loaders.app import AppLoader
 from kombu.exceptions import OperationalError
+from kombu.pools import ProducerPool
 from kombu.transport import TRANSPORT_ALIASES
 from redis import RedisError
 from redis.connection import parse_url
@@ -24,8 +29,32 @@ TRANSPORT_ALIASES[SCHEME] = "warmfront.shared.transport:Transport"
 logger = logging.getLogger("warmfront")
 
 
+class _Loader(AppLoader):
+    def read_configuration(self, env: str = "") -> None:
+        pass
+
+
+class _Amqp(AMQP):
+    @cached_property
+    def producer_pool(self) -> Any:
+        return ProducerPool(self.app.pool, limit=self.app.pool.limit)
+
+
 class _App(Celery):
-    """Ignores CELERY_BROKER_URL, which belongs to the user's own Celery app."""
+    """Shares nothing with the user's own Celery app: no CELERY_* variable, and no pool."""
+
+    def _get_default_loader(self) -> type[AppLoader]:
+        return _Loader
+
+    @cached_property
+    def pool(self) -> Any:
+        return self.connection_for_write().Pool(limit=self.conf.broker_pool_limit)
+
+    def close(self) -> None:
+        if "pool" in vars(self):
+            self.amqp.producer_pool.force_close_all()
+            self.pool.force_close_all()
+        super().close()
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
         return super().connection_for_read(url or self.conf.warmfront_secret, **options)
@@ -37,7 +66,7 @@ class _App(Celery):
 def create_app(db: Connection, queue: str, *, monitored: bool) -> Celery:
     """`monitored` turns on the events and remote control that Flower uses."""
     backend = "warmfront.shared.transport:ChordBackend"
-    app = _App("warmfront", backend=backend, set_as_current=False, fixups=[])
+    app = _App("warmfront", backend=backend, amqp=_Amqp, set_as_current=False, fixups=[])
     app.conf.update(
         **_broker_settings(db.url),
         warmfront_redis=lambda: db.client,
@@ -56,6 +85,8 @@ def create_app(db: Connection, queue: str, *, monitored: bool) -> Celery:
         },
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
+        # A full or read-only Redis answers with errors of this kind, and they pass.
+        broker_channel_error_retry=True,
         task_serializer="msgpack",
         result_serializer="msgpack",
         accept_content=["msgpack", "json"],
@@ -78,12 +109,13 @@ def create_app(db: Connection, queue: str, *, monitored: bool) -> Celery:
 
 def _broker_settings(url: str) -> dict[str, Any]:
     options: dict[str, Any] = dict(parse_url(url))  # type: ignore[no-untyped-call]
-    address = url.partition("://")[2].partition("?")[0]
-    tls = None
+    user, password = (quote(options.get(name, ""), safe="") for name in ("username", "password"))
+    login, db, tls = f"{user}:{password}@" if password else "", options.get("db", 0), None
     if url.startswith("unix:"):
-        broker = f"{SCHEME}+socket://{address}?virtual_host={options.get('db', 0)}"
+        broker = f"{SCHEME}+socket://{login}{quote(options['path'])}?virtual_host={db}"
     else:
-        broker = f"{SCHEME}://{address.partition('/')[0]}/{options.get('db', 0)}"
+        host = urlsplit(url).netloc.rpartition("@")[2]
+        broker = f"{SCHEME}://{login}{host}/{db}"
     if url.startswith("rediss:"):
         stated = {name: value for name, value in options.items() if name.startswith("ssl_")}
         tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED, **stated}
@@ -110,7 +142,9 @@ class Dispatcher:
         if not runs:
             return self.send(tickets)
         header = [self._signature(ticket, in_chord=True) for ticket in runs]
-        callback = self._signature(Ticket("advance", job, runs[0].queue, f"job={job}", 0))
+        callback = self._signature(
+            runs[0]._replace(kind="advance", id=job, label=f"job={job}", delay_seconds=0)
+        )
         try:
             chord(header, callback, app=self._app).apply_async()
         except (OperationalError, RedisError) as error:
@@ -122,5 +156,10 @@ class Dispatcher:
 
 
 def _options(ticket: Ticket) -> dict[str, Any]:
-    options = {"queue": ticket.queue, "argsrepr": ticket.label, "ignore_result": True}
+    options = {
+        "queue": ticket.queue,
+        "argsrepr": ticket.label,
+        "ignore_result": True,
+        "headers": {"queued_ms": ticket.queued_ms},
+    }
     return {**options, "countdown": ticket.delay_seconds} if ticket.delay_seconds else options

@@ -139,6 +139,7 @@ def reserve(
     """
     control, give_up = work.control, time.monotonic() + BRIEF_SECONDS
     token, asked = control.lease.token if control.lease else None, False
+    control.check()
     while obstacle := work.store.budgets.reserve(wanted, token):
         if obstacle.kind == "lost":
             raise LeaseLost

@@ -64,6 +64,7 @@ class AppCode:
     def __init__(self, modules: Sequence[ModuleType]) -> None:
         found = list(definitions_in(modules))
         self.mcp_servers = list({id(s): s for s in found if isinstance(s, McpServer)}.values())
+        self._offered = {id(value) for value in _named_in(modules)}
         self._agents: dict[str, list[Agent]] = defaultdict(list)
         self._named: dict[tuple[type, str], list[Tool | Layer]] = defaultdict(list)
         for one in found:
@@ -87,12 +88,7 @@ class AppCode:
     ) -> Function:
         functions = [named[wanted.name] for named in own if wanted.name in named]
         if len(_distinct(functions)) != 1:
-            origin = getattr(wanted, "origin", None)
-            functions = [
-                one.function
-                for one in self._named.get((type(wanted), wanted.name), ())
-                if one.function and origin in (None, getattr(one, "origin", None))
-            ]
+            functions = [one.function for one in self._candidates(wanted) if one.function]
         if len(distinct := _distinct(functions)) == 1:
             return functions[0]
         what = f"{type(wanted).__name__.lower()} {wanted.name!r} of agent {agent.name!r}"
@@ -105,6 +101,22 @@ class AppCode:
             hint = did_you_mean(wanted.name, (n for _, n in self._named if n != wanted.name))
             message = f"The worker's --app module does not define the {what}.{hint}"
         raise Halt(Failure("configuration", message))
+
+    def _candidates(self, wanted: Tool | Layer) -> list[Tool | Layer]:
+        """For an agent that the modules do not define, or that they define twice."""
+        named = self._named.get((type(wanted), wanted.name), [])
+        if not isinstance(wanted, Tool) or wanted.origin is None:
+            return named
+        tools = [one for one in named if isinstance(one, Tool) and one.origin == wanted.origin]
+        same = [t for t in tools if _definition(t) == _definition(wanted)]
+        # Another agent's tool must be the very same, which a closure cannot be known to be.
+        may_borrow = same if "<locals>" not in wanted.origin else []
+        offered = [tool for tool in same or tools if id(tool) in self._offered]
+        return [*may_borrow, *offered]
+
+
+def _definition(tool: Tool) -> tuple[str, dict[str, Any]]:
+    return tool.description, tool.input_schema
 
 
 def _distinct(functions: Iterable[Function]) -> set[Function]:
@@ -121,12 +133,16 @@ def _code_of(agent: Agent) -> AgentCode:
 
 def definitions_in(modules: Sequence[ModuleType]) -> Iterator[object]:
     """What the modules name, what their lists and dicts hold, and all that those refer to."""
+    for value in _named_in(modules):
+        yield from _with_parts(value)
+
+
+def _named_in(modules: Sequence[ModuleType]) -> Iterator[object]:
     for module in modules:
         for name, value in vars(module).items():
             if not name.startswith("__"):
                 members = value.values() if isinstance(value, dict) else value
-                for member in members if isinstance(value, list | tuple | dict) else [value]:
-                    yield from _with_parts(member)
+                yield from members if isinstance(value, list | tuple | dict) else [value]
 
 
 def _with_parts(value: object) -> Iterator[object]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import threading
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
@@ -20,8 +21,10 @@ T = TypeVar("T")
 
 
 class Control:
-    def __init__(self, lease: Lease | None = None) -> None:
+    def __init__(self, lease: Lease | None = None, advancing: str | None = None) -> None:
+        """`advancing` is the job, for a caller that moves a pipeline to its next wave."""
         self.lease = lease
+        self.advancing = advancing
         self.reservations: set[str] = set()
         self.leads: tuple[str, ...] = ()
         """The keeper renews these, and the lease, while it knows of this control."""
@@ -47,7 +50,8 @@ class Control:
     def wait(self, futures: Collection[Future[Any]], seconds: float | None = None) -> None:
         """Until one is done or the time has passed. What is done counts before an interruption."""
         limits = [limit for limit in (seconds, self.seconds_left) if limit is not None]
-        done, _ = wait([*futures, self._interruption], min(limits, default=None), FIRST_COMPLETED)
+        longest = min([*limits, threading.TIMEOUT_MAX / 2])
+        done, _ = wait([*futures, self._interruption], longest, FIRST_COMPLETED)
         if not done - {self._interruption}:
             self.check()
 

@@ -26,5 +26,10 @@ class Deltas:
 
     def rest(self) -> list[Op]:
         text, self._pieces = well_formed("".join(self._pieces)), []
-        events: list[Event] = [self._work.journal.event("text.delta", text=text)]
-        return [self._work.store.jobs.publish(self._work.run.job, events)] if text else []
+        work = self._work
+        events: list[Event] = [work.journal.event("text.delta", text=text)]
+        return (
+            [work.store.jobs.publish(work.run.job, events, None, work.control.lease)]
+            if text
+            else []
+        )

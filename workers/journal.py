@@ -20,7 +20,7 @@ class Journal:
         self._runtime = runtime
         self._run = run
         self._lease = lease
-        self._born, self.view = runtime.library.view(run.session)
+        self._bookmark, self.view = runtime.library.view(run.session)
 
     def event(self, kind: str, /, **data: Any) -> Event:
         return Event(kind, self._runtime.clock(), self._run.step, self._run.id, data)
@@ -41,13 +41,15 @@ class Journal:
             raise LeaseLost
         for event in events:
             self.view.fold(event, self._runtime.library.sources)
+        if events:
+            self._bookmark = self._bookmark._replace(last=events[-1])
 
     def report(self, *events: Event) -> None:
         store = self._runtime.store
-        store.db.run(store.jobs.publish(self._run.job, events, self._run.session))
+        store.db.run(store.jobs.publish(self._run.job, events, self._run.session, self._lease))
 
     def close(self, *, will_return: bool) -> None:
         if will_return:
-            self._runtime.library.remember(self._run.session, self._born, self.view)
+            self._runtime.library.remember(self._run.session, self._bookmark, self.view)
         else:
             self._runtime.library.forget(self._run.session)

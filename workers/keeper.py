@@ -10,17 +10,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from warmfront.shared.store import Store
+from warmfront.shared.store.workers import Holdings
 from warmfront.workers.control import Control
 from warmfront.workers.outcomes import LeaseLost
 
 
 class Keeper:
-    def __init__(self, store: Store, queue: str) -> None:
+    def __init__(self, store: Store, queue: str, *, private: bool) -> None:
         self.name = f"{socket.gethostname()}-{os.getpid()}-{uuid.uuid4().hex[:6]}"
         self.deliveries: Callable[[], Sequence[str]] = tuple
         """The broker's tags for the tasks that this worker has taken."""
         self._store = store
         self._queue = queue
+        self._private = private
         self._controls: set[Control] = set()
         self._changed = threading.Condition()
 
@@ -38,14 +40,15 @@ class Keeper:
     def renew(self) -> None:
         controls = self._snapshot()
         leased = [(control.lease, control) for control in controls if control.lease]
-        lost = self._store.workers.renew(
-            self._queue,
-            self.name,
+        held = Holdings(
             leases={lease.token: lease.run.id for lease, _ in leased},
-            reservations=[held for control in controls for held in tuple(control.reservations)],
+            reservations=[one for control in controls for one in tuple(control.reservations)],
             leads={name: lease.token for lease, control in leased for name in control.leads},
+            advancing=[control.advancing for control in controls if control.advancing],
+            locker=self._store.pipelines.locker,
             deliveries=self.deliveries(),
         )
+        lost = self._store.workers.renew(self._queue, self.name, held, private=self._private)
         for lease, control in leased:
             if lease.token in lost:
                 control.interrupt(LeaseLost())

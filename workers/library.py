@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from warmfront.shared.agent import Agent
 from warmfront.shared.store import Store
-from warmfront.shared.store.sessions import PAGE
+from warmfront.shared.store.sessions import PAGE, Bookmark
 from warmfront.workers.context.view import Head, Sources, View, decode_head
 
 CACHED_VIEW_TOKENS = 8_000_000
@@ -19,7 +19,7 @@ LEAST_VIEW_TOKENS = 4_000
 
 @dataclass(frozen=True)
 class _Folded:
-    born: bytes
+    bookmark: Bookmark
     view: View
 
 
@@ -32,25 +32,25 @@ class Library:
         self.head = lru_cache(256)(self._head)
         self.sources = Sources(self.head, lru_cache(64)(self._text))
 
-    def view(self, session: str) -> tuple[bytes, View]:
-        """A private copy, up to date, and what tells this session from an earlier namesake."""
+    def view(self, session: str) -> tuple[Bookmark, View]:
+        """A private copy, up to date, and the place in the log that it has reached."""
         with self._lock:
             folded = self._views.get(session)
-        born, view = (folded.born, folded.view.copy()) if folded else (b"", View())
+        bookmark, view = (folded.bookmark, folded.view.copy()) if folded else (Bookmark(), View())
         while True:
-            page = self._store.sessions.read_on(session, born, view.length)
+            page = self._store.sessions.read_on(session, bookmark, view.length)
             if page.start != view.length:
                 view = View()
-            born = page.born
+            bookmark = page.bookmark
             for event in page.events:
                 view.fold(event, self.sources)
             if len(page.events) < PAGE:
-                return born, view
+                return bookmark, view
 
-    def remember(self, session: str, born: bytes, view: View) -> None:
+    def remember(self, session: str, bookmark: Bookmark, view: View) -> None:
         """The view must not be folded further."""
         with self._lock:
-            self._views[session] = _Folded(born, view)
+            self._views[session] = _Folded(bookmark, view)
 
     def forget(self, session: str) -> None:
         with self._lock:

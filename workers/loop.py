@@ -20,6 +20,8 @@ from warmfront.workers.work import Work
 
 FIRST_BACKOFF_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 30
+LONGEST_RETRY_AFTER_SECONDS = 900
+"""It holds every job back, so one wild header must not stop the deployment for a day."""
 RATE_LIMIT_PATIENCE = 5
 """A rate limit says when to come back, so it is tried this many times more often."""
 OVERFLOWS = 3
@@ -103,7 +105,9 @@ class Loop:
         if self.faults >= work.runtime.settings.provider_attempts * patience:
             raise Halt(Failure("provider", f"{fault} ({self.faults} attempts)"))
         longest = min(LONGEST_BACKOFF_SECONDS, FIRST_BACKOFF_SECONDS * 2 ** (self.faults - 1))
-        seconds = fault.retry_after or longest * random.uniform(0.5, 1)
+        seconds = longest * random.uniform(0.5, 1)
+        if fault.retry_after > 0:
+            seconds = min(fault.retry_after, LONGEST_RETRY_AFTER_SECONDS)
         if fault.kind != "transient":
             # It is every worker's trouble, and the next reservation waits it out.
             work.store.db.run(work.store.budgets.back_off(work.model.name, seconds))

@@ -38,7 +38,7 @@ class Runtime:
         self.providers = Providers(settings, environment)
         self.mcp = McpHub(mcp_servers)
         self.library = Library(store)
-        self.keeper = Keeper(store, queue)
+        self.keeper = Keeper(store, queue, private=settings.redis_url is None)
         self.draining = threading.Event()
         """Once set, each run hands itself over before its next step."""
 

@@ -71,8 +71,8 @@ def _attempt(
     except StoreUnavailable:
         raise
     except WarmfrontError as error:
-        outcome = Outcome(failure=Failure("configuration", str(error)))
-    except Exception as error:
+        outcome = Outcome(failure=Failure("configuration", well_formed(str(error))))
+    except BaseException as error:  # A user's layer that exits must not leave the run leased.
         work, outcome = None, Outcome(failure=_unexpected(error, run.label))
 
     if outcome.failure and outcome.failure.worth_retrying and lease.retried < run.retries:
@@ -86,8 +86,12 @@ def _attempt(
     return "failed" if outcome.failure else "succeeded", ops
 
 
-def _unexpected(error: Exception, label: str) -> Failure:
+def log_unexpected(error: BaseException, label: str) -> None:
     # An exception's message may quote a prompt, so the log gets only its type and its frames.
     frames = "".join(traceback.format_tb(error.__traceback__))
     logger.error("Unexpected %s in %s\n%s", type(error).__name__, label, frames)
+
+
+def _unexpected(error: BaseException, label: str) -> Failure:
+    log_unexpected(error, label)
     return Failure("internal", shorten(well_formed(f"{type(error).__name__}: {error}"), 1_000))

@@ -12,16 +12,34 @@ from typing import Any, TypeVar
 
 IDLE_SECONDS = 30
 T = TypeVar("T")
+_Task = tuple[Future[Any], Callable[[], Any]]
 
 
 class DaemonPool:
     """Grows on demand. Unlike the standard pool, a hung tool cannot keep the process alive."""
 
     def __init__(self) -> None:
-        self._work: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._workers = 0
+
+    def enter(self) -> None:
+        with self._lock:
+            self._workers += 1
+
+    def leave(self) -> None:
+        """When the last worker of the process has left, each thread ends once it is idle."""
+        with self._lock:
+            self._workers -= 1
+            if self._workers:
+                return
+            while self._idle.acquire(blocking=False):
+                self._work.put(None)
+            if loop := self._loop:
+                self._loop = None
+                loop.call_soon_threadsafe(loop.stop)
 
     def submit(self, function: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
@@ -35,26 +53,43 @@ class DaemonPool:
         with self._lock:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
-                serve = self._loop.run_forever
-                threading.Thread(target=serve, name="warmfront-async", daemon=True).start()
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+                threading.Thread(
+                    target=_serve_loop, args=[self._loop], name="warmfront-async", daemon=True
+                ).start()
+            return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def _serve(self) -> None:
-        while True:
-            with contextlib.suppress(queue.Empty):
-                self._run(*self._work.get(timeout=IDLE_SECONDS))
-                self._idle.release()
-                continue
-            if self._idle.acquire(blocking=False):
-                return
+        while self._serve_one():
+            pass
 
-    @staticmethod
-    def _run(future: Future[T], function: Callable[[], T]) -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function())
-            except BaseException as error:
-                future.set_exception(error)
+    def _serve_one(self) -> bool:
+        try:
+            task = self._work.get(timeout=IDLE_SECONDS)
+        except queue.Empty:
+            return not self._idle.acquire(blocking=False)
+        if task is None:
+            return False
+        _run(*task)
+        with self._lock:
+            if self._workers:
+                self._idle.release()
+            return self._workers > 0
+
+
+def _run(future: Future[T], function: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+def _serve_loop(loop: asyncio.AbstractEventLoop) -> None:
+    while not loop.is_closed():
+        # A tool that raises one of these stops the loop, which the other tools still need.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+            loop.close()
 
 
 POOL = DaemonPool()

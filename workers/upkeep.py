@@ -14,6 +14,7 @@ from warmfront.shared.errors import Failure, WarmfrontError
 from warmfront.workers.keepalive import tend
 from warmfront.workers.outcomes import Pause
 from warmfront.workers.runtime import Runtime
+from warmfront.workers.tasks import log_unexpected
 from warmfront.workers.threads import POOL
 
 RENEW_SECONDS = 0.5
@@ -34,9 +35,11 @@ class Upkeep:
         self.renewed_at = 0.0
         """When Redis last confirmed this worker's leases, by the monotonic clock."""
 
-    def start(self) -> None:
+    def start(self, *others: Callable[[], None]) -> None:
+        """`others` are done as often as the sweep."""
         self._renew()
-        chores = [(self._renew, RENEW_SECONDS), (self._sweep, SWEEP_SECONDS)]
+        chores = [(self._renew, RENEW_SECONDS)]
+        chores += [(chore, SWEEP_SECONDS) for chore in (self._sweep, *others)]
         chores.append((self._forget_old_history, RETENTION_SECONDS))
         # On a clock of the user's, the user says when time has passed.
         if self._runtime.clock is time.time:
@@ -46,11 +49,14 @@ class Upkeep:
             self._threads.append(threading.Thread(target=repeat, name="warmfront", daemon=True))
             self._threads[-1].start()
 
-    def drain(self) -> None:
+    def drain(self, seconds: float) -> None:
         """Hand every run over: at its next step or, when time is up, wherever it is."""
         runtime = self._runtime
         runtime.draining.set()
-        if not runtime.keeper.wait_until_idle(runtime.settings.shutdown_seconds):
+        try:
+            runtime.keeper.wait_until_idle(seconds)
+        finally:
+            runtime.store.db.patience_seconds = 0  # An outage must not outlast the grace period.
             runtime.keeper.interrupt_all(lambda: Pause("handover", 0))
             runtime.keeper.wait_until_idle(2)
 
@@ -100,5 +106,5 @@ def _guarded(chore: Callable[[], None]) -> None:
         chore()
     except WarmfrontError as error:
         logger.warning("Background work failed: %s", error)
-    except Exception:
-        logger.exception("Background work failed")
+    except Exception as error:
+        log_unexpected(error, "background work")

@@ -24,6 +24,7 @@ class Store:
         self, url: str, patience_seconds: float = 60, clock: Callable[[], float] = time.time
     ) -> None:
         self.db = db = Connection(url, patience_seconds)
+        self.clock = clock
         self.blobs = Blobs(db)
         self.budgets = Budgets(db, clock)
         self.jobs = Jobs(db)

@@ -114,7 +114,7 @@ class Budgets:
     @staticmethod
     def back_off(model: str, seconds: float) -> Op:
         """Hold every worker's calls to this model back."""
-        return op("back_off", model=model, wait_ms=max(1, round(seconds * 1000)))
+        return op("back_off", model=model, wait_ms=milliseconds(max(seconds, 0.001)))
 
     def in_use(self, limit: int = 1000) -> list[BudgetUse]:
         """The scopes with spending in the last day, most recent first."""

@@ -17,7 +17,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from warmfront.shared.errors import StoreFull, StoreUnavailable
+from warmfront.shared.errors import InvalidRequest, StoreFull, StoreUnavailable
 from warmfront.shared.store.keys import key
 
 FORMAT = 1
@@ -29,7 +29,10 @@ _SCRIPT = "\n".join(
 )
 _SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
 _REFUSALS = ("REPEATED", "CONFLICT", "CLOSED", "SUPERSEDED")
+_PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED")
 SOCKET_TIMEOUT_SECONDS = 10
+LONGEST_SECONDS = 10**10
+"""Three centuries. Lua's numbers hold such a time in milliseconds exactly."""
 
 logger = logging.getLogger("warmfront")
 pack = msgspec.msgpack.encode
@@ -45,6 +48,8 @@ class Ticket(NamedTuple):
     queue: str
     label: str
     delay_seconds: float
+    queued_ms: int = 0
+    """By Redis's clock. The sweep reads it from the oldest task in the queue."""
 
 
 class Refused(Exception):
@@ -65,7 +70,30 @@ def pairs(flat: Sequence[bytes]) -> Iterator[tuple[str, bytes]]:
 
 
 def milliseconds(seconds: float | None) -> int | None:
-    return None if seconds is None else round(seconds * 1000)
+    return None if seconds is None else round(min(seconds, LONGEST_SECONDS) * 1000)
+
+
+def _pool_for(url: str) -> redis.ConnectionPool:
+    # The errors say nothing of the URL, since what cannot be parsed is most likely its password.
+    try:
+        parts = urlsplit(url)
+        if parts.scheme != "unix" and "@" in parts.path + parts.query + parts.fragment:
+            raise ValueError
+        # Each waiting thread needs a connection, so the threads bound the pool.
+        pool = redis.ConnectionPool.from_url(
+            url,
+            max_connections=100_000,
+            protocol=2,
+            socket_timeout=SOCKET_TIMEOUT_SECONDS,
+            retry=Retry(NoBackoff(), 0),
+        )
+        pool.connection_class(**pool.connection_kwargs)
+    except (ValueError, TypeError, redis.RedisError):
+        raise InvalidRequest(
+            "WARMFRONT_REDIS_URL is not a valid Redis URL. If its password holds punctuation, "
+            "percent-encode it or put it in WARMFRONT_REDIS_PASSWORD."
+        ) from None
+    return pool
 
 
 class Connection:
@@ -76,18 +104,9 @@ class Connection:
         self.revive: Callable[[], None] = lambda: None
         """Called while Redis is unreachable."""
         self.waits_for_memory = False
-        self._patience_seconds = patience_seconds
+        self.patience_seconds = patience_seconds
         self._closed = threading.Event()
-        # Each waiting thread needs a connection, so the threads bound the pool.
-        self.client = redis.Redis.from_pool(
-            redis.ConnectionPool.from_url(
-                url,
-                max_connections=100_000,
-                protocol=2,
-                socket_timeout=SOCKET_TIMEOUT_SECONDS,
-                retry=Retry(NoBackoff(), 0),
-            )
-        )
+        self.client = redis.Redis.from_pool(_pool_for(url))
 
     @property
     def address(self) -> str:
@@ -106,6 +125,19 @@ class Connection:
                 f"reads format {FORMAT}. Upgrade Warmfront."
             )
 
+    def risks(self) -> list[str]:
+        """The ways in which this Redis is set up to lose what it was given."""
+        try:
+            info = self.client.info()
+        except redis.RedisError:
+            return []
+        found = []
+        if info.get("maxmemory") and info.get("maxmemory_policy", "noeviction") != "noeviction":
+            found.append("evicts keys when it is full. Set maxmemory-policy to noeviction.")
+        if info.get("aof_enabled") == 0:
+            found.append("loses recent work when it restarts. Set appendonly to yes.")
+        return [f"Redis at {self.address} {risk}" for risk in found]
+
     def run(self, *ops: Op) -> list[Any]:
         """Run the operations atomically, in one round trip, and send the tasks that fall due."""
         results, tickets = self.run_holding_tickets(*ops)
@@ -118,18 +150,22 @@ class Connection:
 
     def run_holding_tickets(self, *ops: Op) -> tuple[list[Any], list[Ticket]]:
         # Redis's msgpack predates the binary type.
-        payload = msgpack.packb(ops, use_bin_type=False)
+        arguments = [msgpack.packb(ops, use_bin_type=False)]
 
         def evaluate(client: Any) -> Any:
             try:
-                return client.execute_command("EVALSHA", _SHA, 0, payload)
-            except redis.exceptions.NoScriptError:
-                return client.execute_command("EVAL", _SCRIPT, 0, payload)
+                try:
+                    return client.execute_command("EVALSHA", _SHA, 0, *arguments)
+                except redis.exceptions.NoScriptError:
+                    return client.execute_command("EVAL", _SCRIPT, 0, *arguments)
+            except (redis.ConnectionError, redis.TimeoutError):
+                arguments[1:] = [b"repeated"]  # It may have run, and only its answer be lost.
+                raise
 
         results, due = msgpack.unpackb(self.patiently(evaluate), raw=True)
         return results, [
-            Ticket(kind.decode(), name.decode(), queue.decode(), label.decode(), delay_ms / 1000)
-            for kind, name, queue, label, delay_ms in due
+            Ticket(kind.decode(), name.decode(), queue.decode(), label.decode(), delay / 1000, at)
+            for kind, name, queue, label, delay, at in due
         ]
 
     def command(self, *words: str | bytes | float) -> Any:
@@ -150,17 +186,20 @@ class Connection:
         return self.command("BLMOVE", name, name, "LEFT", "LEFT", seconds) is not None
 
     def patiently(self, action: Callable[[Any], T], patience_seconds: float | None = None) -> T:
-        patience = self._patience_seconds if patience_seconds is None else patience_seconds
-        give_up, pause = time.monotonic() + patience, 0.0
+        began, pause = time.monotonic(), 0.0
         while not self._closed.is_set():
             try:
                 return action(self.client)
             except redis.RedisError as error:
                 problem, may_pass = self._explain(error)
-                if not may_pass or time.monotonic() >= give_up:
+                patience = self.patience_seconds if patience_seconds is None else patience_seconds
+                if not may_pass or time.monotonic() >= began + patience:
                     raise problem from error
                 if pause == 0.05:
                     logger.warning("%s Trying again for up to %.0f s.", problem, patience)
+                if isinstance(error, redis.ReadOnlyError):
+                    # After a failover, only a new connection reaches the new primary.
+                    self.client.connection_pool.disconnect(inuse_connections=False)
             self.revive()
             time.sleep(pause)
             pause = min(pause * 2 or 0.05, 0.5)
@@ -181,7 +220,8 @@ class Connection:
             return StoreUnavailable(f"Cannot reach Redis at {self.address}: {message}"), True
         if message.startswith(_REFUSALS):
             return Refused(message.split()[0]), False
-        return StoreUnavailable(f"Redis at {self.address} answered: {message}"), False
+        is_passing = message.startswith(_PASSING)
+        return StoreUnavailable(f"Redis at {self.address} answered: {message}"), is_passing
 
     def close(self) -> None:
         self._closed.set()

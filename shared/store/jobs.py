@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from warmfront.shared.errors import Failure, InvalidRequest, NotFound, SessionClosed
+from warmfront.shared.errors import Failure, InvalidRequest, NotFound, SessionClosed, StoreFull
 from warmfront.shared.events import Event
 from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import (
@@ -20,7 +20,7 @@ from warmfront.shared.store.connection import (
     unpack,
 )
 from warmfront.shared.store.keys import key
-from warmfront.shared.store.runs import seconds_in
+from warmfront.shared.store.runs import Lease, seconds_in
 from warmfront.shared.work import (
     Approval,
     Decision,
@@ -118,15 +118,24 @@ class Jobs:
 
     def wait(self, job: str, seconds: float) -> bool:
         """Whether the job has ended, after waiting a few seconds at most."""
-        return self._db.wait_for(key("done", job), seconds)
+        try:
+            return self._db.wait_for(key("done", job), seconds)
+        except StoreFull:
+            # Blocking counts as a write. A job that has ended can still be read.
+            if self.has_ended(job):
+                return True
+            raise
 
     def has_ended(self, job: str) -> bool:
         return bool(self._db.command("HGET", key("job", job), "status") != b"running")
 
     @staticmethod
-    def publish(job: str, events: Sequence[Event], session: str | None = None) -> Op:
-        """With a session, the events join its trace too."""
-        return op("publish", job=job, session=session, events=[pack(event) for event in events])
+    def publish(
+        job: str, events: Sequence[Event], session: str | None = None, lease: Lease | None = None
+    ) -> Op:
+        """With a session, the events join its trace too. With a lease, only while that holds."""
+        fence = {"run": lease.run.id, "token": lease.token} if lease else {}
+        return op("publish", job=job, session=session, events=list(map(pack, events)), **fence)
 
     def events(self, job: str, after: str = "0", wait_seconds: float = 0) -> list[Event]:
         """The next page of events, waiting for one if asked to."""
@@ -163,6 +172,7 @@ class Jobs:
         return bool(reopened)
 
     def adopt(self, job: str, queue: str) -> bool:
+        """Move a running job to this queue. False while its own still has a live worker."""
         return bool(self._db.one("adopt", job=job, queue=queue))
 
     def delete(self, job: str) -> bool:

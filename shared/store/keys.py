@@ -23,7 +23,9 @@ holds, can reach another's keys.
     reservations, reservation-expiry
     watch:QUEUE             leases, sleeps, repairs and deadlines, by Redis's own time
     timers:QUEUE            sessions whose cache needs a decision, by the client's clock
-    workers:QUEUE           live workers
+    workers:QUEUE           live workers; private-queues lists the queues of embedded ones
+    pulse                   when a worker last looked, which shows an outage of Redis
+    backoff:MODEL, chore:NAME, signal:NAME    short-lived flags
     warm:HASH, lead:HASH    a cached prefix; the run that is writing it
     habits:AGENT, waits:AGENT, tool-use:AGENT, prefix:HASH    what has been learned
     count:NAME              counters for metrics

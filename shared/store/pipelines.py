@@ -29,9 +29,11 @@ class Pipelines:
 
     def __init__(self, db: Connection) -> None:
         self._db = db
+        self.locker = uuid.uuid4().hex
+        """Begins each token, so that a worker can renew the locks that are its own."""
 
     def begin(self, job: str) -> Interlude | None:
-        token = uuid.uuid4().hex
+        token = self.locker + uuid.uuid4().hex
         answer = self._db.one("begin_advance", job=job, token=token)
         if not answer:
             return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,9 +17,15 @@ from warmfront.shared.store.runs import Lease
 PAGE = 200
 
 
+class Bookmark(NamedTuple):
+    """Tells the log that a reader knows from any other of that length under the same id."""
+
+    born: bytes = b""
+    last: LogEvent | None = None
+
+
 class LogPage(NamedTuple):
-    born: bytes
-    """Tells a session from a deleted one that had its id."""
+    bookmark: Bookmark
     start: int
     events: list[LogEvent]
 
@@ -49,18 +56,19 @@ class Sessions:
             token=lease and lease.token,
         )
 
-    def read_on(self, session: str, born: bytes, length: int) -> LogPage:
-        """The next page after `length` events, or the first if the session was born anew."""
-        arguments = {"session": session, "born": born, "length": length, "limit": PAGE}
-        born, start, packed = self._db.one("read_log", **arguments)
-        return LogPage(born or b"", start, [decode_event(event) for event in packed])
+    def read_on(self, session: str, known: Bookmark, length: int) -> LogPage:
+        """The next page after `length` events, or the first if those are not the known ones."""
+        last = hashlib.sha1(pack(known.last), usedforsecurity=False).hexdigest()
+        place = {"born": known.born, "last": last, "length": length}
+        born, start, packed = self._db.one("read_log", session=session, limit=PAGE, **place)
+        events = [decode_event(event) for event in packed]
+        return LogPage(Bookmark(born or b"", events[-1] if events else known.last), start, events)
 
     def event(self, session: str, event_id: int) -> LogEvent | None:
         packed = self._db.command("LINDEX", key("log", session), event_id)
         return decode_event(packed) if packed else None
 
-    def log(self, session: str) -> Iterator[tuple[int, LogEvent]]:
-        start = 0
+    def log(self, session: str, start: int = 0) -> Iterator[tuple[int, LogEvent]]:
         while page := self._db.command("LRANGE", key("log", session), start, start + PAGE - 1):
             yield from enumerate(map(decode_event, page), start)
             start += len(page)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from warmfront.shared.store.connection import Connection
+from warmfront.shared.store.connection import Connection, milliseconds
 from warmfront.shared.store.keys import CELERY_PREFIX, key
 
 UNACKED_KEY = f"{CELERY_PREFIX}unacked"
@@ -18,37 +18,34 @@ class Load(NamedTuple):
     """Tasks that workers have taken and not finished, over all queues."""
 
 
+class Holdings(NamedTuple):
+    """What lapses unless its worker renews it."""
+
+    leases: Mapping[str, str]
+    """Runs, by token."""
+    reservations: Sequence[str]
+    leads: Mapping[str, str]
+    """Tokens, by prefix."""
+    advancing: Sequence[str]
+    locker: str
+    deliveries: Sequence[str]
+
+
 class Workers:
     def __init__(self, db: Connection) -> None:
         self._db = db
 
-    def renew(
-        self,
-        queue: str,
-        worker: str,
-        leases: Mapping[str, str],
-        reservations: Sequence[str],
-        leads: Mapping[str, str],
-        deliveries: Sequence[str],
-    ) -> set[str]:
-        """The tokens among `leases` that are no longer valid."""
-        lost = self._db.one(
-            "renew",
-            queue=queue,
-            worker=worker,
-            leases=leases,
-            reservations=reservations,
-            leads=leads,
-            deliveries=deliveries,
-        )
+    def renew(self, queue: str, worker: str, held: Holdings, *, private: bool) -> set[str]:
+        """The tokens of the leases that are no longer valid."""
+        lost = self._db.one("renew", queue=queue, worker=worker, private=private, **held._asdict())
         return {token.decode() for token in lost}
 
     def sweep(self, queue: str) -> list[str]:
         """Send again what was lost or has slept enough. Returns the jobs past their deadline."""
         return [job.decode() for job in self._db.one("sweep", queue=queue)]
 
-    def retire(self, queue: str, worker: str, *, private: bool) -> None:
-        self._db.one("retire", queue=queue, worker=worker, private=private)
+    def retire(self, queue: str, worker: str) -> None:
+        self._db.one("retire", queue=queue, worker=worker)
 
     def live(self, queue: str) -> int:
         return int(self._db.one("live_workers", queue=queue))
@@ -65,5 +62,4 @@ class Workers:
 
     def take_turn(self, chore: str, every_seconds: float) -> bool:
         """Whether this worker is the one to do a periodic chore now."""
-        name, lifetime_ms = key("chore", chore), round(every_seconds * 1000)
-        return bool(self._db.patiently(lambda client: client.set(name, 1, nx=True, px=lifetime_ms)))
+        return bool(self._db.one("take_turn", chore=chore, every_ms=milliseconds(every_seconds)))

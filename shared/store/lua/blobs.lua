@@ -1,4 +1,5 @@
 function ops.hold(a)
+  if not exists('wf:' .. a.owner) then return end
   call('SET', key('blob', a.ref), a.data, 'NX')
   call('SADD', key('holders', a.ref), a.owner)
   call('SADD', key('holds', a.owner), a.ref)
@@ -10,8 +11,4 @@ local function release_blobs(owner)
     if not exists(key('holders', ref)) then call('DEL', key('blob', ref)) end
   end
   call('DEL', key('holds', owner))
-end
-
-function ops.release_blobs(a)
-  if not exists('wf:' .. a.owner) then release_blobs(a.owner) end
 end

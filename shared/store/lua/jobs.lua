@@ -2,7 +2,9 @@ local function set_deadline(job, timeout_ms)
   if timeout_ms then call('ZADD', watch_key(job), now_ms + timeout_ms, 'deadline:' .. job) end
 end
 
+-- The session of a task or a step takes none, nor does an id that one of them may come to have.
 local function takes_messages(session)
+  if string.find(session, '^' .. string.rep('%x', 20) .. '%.%d+%.') then return false end
   local closed, job = unpack(call('HMGET', key('session', session), 'closed', 'job'))
   return not (closed or job)
 end
@@ -23,6 +25,7 @@ function ops.create_job(a)
     cmsgpack.pack({type = 'job.submitted', at = now_ms / 1000}))
   if a.session then
     call('HSET', key('job', a.job), 'session', a.session)
+    call('HSETNX', key('session', a.session), 'created', now_ms)
     call('ZADD', key('session-jobs', a.session), now_ms, a.job)
     call('ZADD', key('index', 'sessions'), now_ms, a.session)
   end
@@ -43,6 +46,7 @@ function ops.reopen_job(a)
   local name = key('job', a.job)
   local status, kind, session = unpack(call('HMGET', name, 'status', 'kind', 'session'))
   if status ~= 'failed' and status ~= 'cancelled' then return false end
+  if call('HGET', name, 'deleting') then return false end
   if session and not takes_messages(session) then error({err = 'CLOSED session'}) end
   call('HSET', name, 'queue', a.queue)
   if a.budget then call('HSET', name, 'budget', a.budget) end
@@ -69,10 +73,11 @@ function ops.live_workers(a)
   return live_workers(a.queue)
 end
 
--- Moves a running job to another queue, if its own has no worker.
+-- Moves a running job to another queue, if its own has no worker. False means to try again.
 function ops.adopt(a)
   local status, queue = unpack(call('HMGET', key('job', a.job), 'status', 'queue'))
-  if status ~= 'running' or queue == a.queue or live_workers(queue) > 0 then return false end
+  if status ~= 'running' or queue == a.queue then return true end
+  if live_workers(queue) > 0 then return false end
   call('HSET', key('job', a.job), 'queue', a.queue)
   local watched = {'advance:' .. a.job, 'deadline:' .. a.job}
   for _, run in ipairs(call('SMEMBERS', key('open', a.job))) do
@@ -106,7 +111,7 @@ function ops.begin_advance(a)
   end
   if lock and lock ~= a.token and tonumber(locked_until) > now_ms then
     call('HSET', name, 'again', 1)
-    request_advance(a.job, false)
+    call('ZADD', watch_key(a.job), locked_until, 'advance:' .. a.job)
     return false
   end
   call('HSET', name, 'lock', a.token, 'locked_until', now_ms + LEASE_MS)

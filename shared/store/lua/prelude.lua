@@ -1,13 +1,16 @@
--- The files of this folder are joined into one script. Its one argument is a msgpack list of
+-- The files of this folder are joined into one script. Its argument is a msgpack list of
 -- {operation, arguments}; it runs them in order, atomically, and returns their results and the
 -- tickets for the Celery tasks that they made due. Every operation is safe to repeat, because
--- a caller that loses its connection sends the batch again. keys.py describes the keys.
+-- a caller that loses its connection sends the batch again, with a second argument to say so.
+-- keys.py describes the keys.
 
 local call = redis.call
 local ops, tickets = {}, {}
+local repeated = ARGV[2] ~= nil
 
 local LEASE_MS = 8000
 local REPAIR_MS = 4000
+local RECENT_EVENTS = 2000
 
 local function key(kind, name)
   return 'wf:' .. kind .. ':' .. name
@@ -54,11 +57,21 @@ local function holds_lease(run, token)
   return call('HGET', key('run', run), 'token') == token
 end
 
+local function was_published(job, packed)
+  for _, entry in ipairs(call('XREVRANGE', key('events', job), '+', '-', 'COUNT', RECENT_EVENTS)) do
+    if entry[2][2] == packed then return true end
+  end
+end
+
+-- With a token, only while it is the lease on the run.
 function ops.publish(a)
+  if a.token and not holds_lease(a.run, a.token) then return end
+  if repeated and a.events[1] and was_published(a.job, a.events[1]) then return end
   for _, packed in ipairs(a.events) do publish(a.job, a.session, packed) end
 end
 
 function ops.count(a)
+  if repeated then return end
   add(key('count', a.name), a.field, a.amount)
 end
 

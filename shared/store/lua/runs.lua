@@ -7,16 +7,16 @@ local function make_ready(run, delay_ms)
   local job, label = unpack(call('HMGET', name, 'job', 'label'))
   local queue = call('HGET', key('job', job), 'queue')
   local due = now_ms + (delay_ms or 0)
-  call('HSET', name, 'state', 'ready', 'sent', due)
+  call('HSET', name, 'state', 'ready', 'sent', due, 'queued', now_ms)
   call('HDEL', name, 'token', 'woken')
   call('ZADD', key('watch', queue), due + REPAIR_MS, 'run:' .. run)
-  tickets[#tickets + 1] = {'run', run, queue, label, delay_ms or 0}
+  tickets[#tickets + 1] = {'run', run, queue, label, delay_ms or 0, now_ms}
 end
 
 local function request_advance(job, send)
   local queue = call('HGET', key('job', job), 'queue')
   call('ZADD', key('watch', queue), now_ms + REPAIR_MS, 'advance:' .. job)
-  if send then tickets[#tickets + 1] = {'advance', job, queue, 'job=' .. job, 0} end
+  if send then tickets[#tickets + 1] = {'advance', job, queue, 'job=' .. job, 0, now_ms} end
 end
 
 local function wake(run)
@@ -139,7 +139,7 @@ end
 
 function ops.claim(a)
   local name = key('run', a.run)
-  local state, job, token, sent = unpack(call('HMGET', name, 'state', 'job', 'token', 'sent'))
+  local state, job, token = unpack(call('HMGET', name, 'state', 'job', 'token'))
   if state ~= 'ready' and state ~= 'running' then return false end
   local queue, job_spec, budget = unpack(call('HMGET', key('job', job), 'queue', 'spec', 'budget'))
   if queue ~= a.queue then return false end
@@ -152,11 +152,10 @@ function ops.claim(a)
   call('HSETNX', name, 'started', now_ms)
   call('HSETNX', name, 'since', now_ms)
   call('ZADD', watch, now_ms + LEASE_MS, 'run:' .. a.run)
-  call('SET', key('reached', queue), math.min(sent, now_ms), 'PX', 600000)
   local spec, step, session, attempt, retried, faults, since =
     unpack(call('HMGET', name, 'spec', 'step', 'session', 'attempt', 'retried', 'faults', 'since'))
   call('HSET', key('session', session), 'run', a.run)
-  announce(job, 'run.started', step, a.run)
+  if token ~= a.token then announce(job, 'run.started', step, a.run) end
   return {spec, job_spec, budget, tonumber(attempt) or 0, tonumber(retried) or 0,
     tonumber(faults) or 0, now_ms - since}
 end

@@ -15,10 +15,12 @@ function ops.append(a)
   return true
 end
 
+-- What the reader knows may be of a deleted namesake, or of events that a failover has undone.
 function ops.read_log(a)
-  local born = call('HGET', key('session', a.session), 'born')
-  local start = born == a.born and a.length or 0
-  return {born, start, call('LRANGE', key('log', a.session), start, start + a.limit - 1)}
+  local log, born = key('log', a.session), call('HGET', key('session', a.session), 'born')
+  local last = born == a.born and a.length > 0 and call('LINDEX', log, a.length - 1)
+  local start = last and redis.sha1hex(last) == a.last and a.length or 0
+  return {born, start, call('LRANGE', log, start, start + a.limit - 1)}
 end
 
 function ops.close_session(a)
@@ -53,6 +55,7 @@ function ops.delete_job(a)
   local status, indexes, chat = unpack(call('HMGET', name, 'status', 'indexes', 'session'))
   if not status then return 'nothing' end
   if status == 'running' then return 'running' end
+  call('HSET', name, 'deleting', 1)
   for _, run in ipairs(call('SPOP', key('runs', a.job), 200)) do
     local session = call('HGET', key('run', run), 'session')
     if session ~= chat then delete_session(session) end

@@ -17,6 +17,12 @@ function ops.renew(a)
       call('PEXPIRE', key('lead', hash), LEASE_MS)
     end
   end
+  for _, job in ipairs(a.advancing) do
+    local lock = call('HGET', key('job', job), 'lock')
+    if lock and string.sub(lock, 1, #a.locker) == a.locker then
+      call('HSET', key('job', job), 'locked_until', now_ms + LEASE_MS)
+    end
+  end
   for _, tag in ipairs(a.deliveries) do
     call('ZADD', 'wf:celery:unacked_index', 'XX', now_ms / 1000, tag)
   end
@@ -24,21 +30,22 @@ function ops.renew(a)
   call('ZADD', workers, now_ms + LEASE_MS, a.worker)
   call('ZREMRANGEBYSCORE', workers, '-inf', now_ms)
   call('PEXPIRE', workers, LEASE_MS)
+  if a.private then call('SADD', 'wf:private-queues', a.queue) end
   return lost
 end
 
--- The queue is first in, first out: a task is lost if it is empty, or a later task has begun.
-local function is_lost(queue, sent)
-  local reached = tonumber(call('GET', key('reached', queue))) or 0
-  return call('LLEN', 'wf:celery:' .. queue) == 0 or reached > sent + REPAIR_MS
+-- The queue is first in, first out, so a task that was queued well before its oldest has left it.
+local function queue_begins_at(queue)
+  local oldest = call('LINDEX', 'wf:celery:' .. queue, -1)
+  if not oldest then return math.huge end
+  return (tonumber(string.match(oldest, '"queued_ms": ?(%d+)')) or 0) - REPAIR_MS
 end
 
 -- Repairs from our own state whatever a crash or the broker lost. Returns the overdue jobs.
 function ops.sweep(a)
-  local overdue = {}
-  if recovering() then return overdue end
+  local overdue, lenient, begins = {}, recovering(), nil
   for _, id in ipairs(call('ZRANGEBYSCORE', 'wf:reservation-expiry', 0, now_ms, 'LIMIT', 0, 500)) do
-    charge_in_full(id)
+    if not lenient then charge_in_full(id) end
   end
   local watch = key('watch', a.queue)
   for _, member in ipairs(call('ZRANGEBYSCORE', watch, 0, now_ms, 'LIMIT', 0, 1000)) do
@@ -50,27 +57,42 @@ function ops.sweep(a)
     elseif kind == 'advance' then
       request_advance(id, true)
     else
-      local state, sent = unpack(call('HMGET', key('run', id), 'state', 'sent'))
-      if state ~= 'ready' or is_lost(a.queue, tonumber(sent)) then
+      local state, queued = unpack(call('HMGET', key('run', id), 'state', 'queued'))
+      begins = begins or queue_begins_at(a.queue)
+      if state == 'ready' and tonumber(queued) >= begins then
+        -- Less often as it waits, so that a long backlog does not keep the sweep busy.
+        local pause = math.min(math.floor((now_ms - queued) / 4), 15 * REPAIR_MS)
+        call('ZADD', watch, now_ms + math.max(REPAIR_MS, pause), member)
+      elseif not (state == 'running' and lenient) then
         make_ready(id)
-      else
-        call('ZADD', watch, now_ms + REPAIR_MS, member)
       end
     end
   end
   return overdue
 end
 
+-- An embedded worker's queue goes with it, and so do those of scripts that were killed.
 function ops.retire(a)
   call('ZREM', key('workers', a.queue), a.worker)
-  if a.private then
-    call('DEL', key('timers', a.queue), key('reached', a.queue), 'wf:celery:' .. a.queue,
-      'wf:celery:_kombu.binding.' .. a.queue)
+  for _, queue in ipairs(call('SMEMBERS', 'wf:private-queues')) do
+    if live_workers(queue) == 0 then
+      call('DEL', key('timers', queue), 'wf:celery:' .. queue, 'wf:celery:_kombu.binding.' .. queue)
+      call('SREM', 'wf:private-queues', queue)
+    end
   end
 end
 
-local results = {}
-for number, request in ipairs(cmsgpack.unpack(ARGV[1])) do
+function ops.take_turn(a)
+  return call('SET', key('chore', a.chore), 1, 'NX', 'PX', a.every_ms) ~= false
+end
+
+-- A full Redis refuses a script at its first write, unless that write frees memory. So no new
+-- job, run, wave or paid call begins, while what was paid for is stored and deletion works.
+local BEGINS_WORK = {admit = 1, reopen_job = 1, begin_advance = 1, claim = 1, reserve = 1}
+
+local requests, results = cmsgpack.unpack(ARGV[1]), {}
+if requests[1] and not BEGINS_WORK[requests[1][1]] then call('DEL', 'wf:nothing') end
+for number, request in ipairs(requests) do
   results[number] = ops[request[1]](request[2]) or false
 end
 return cmsgpack.pack({results, tickets})

@@ -107,6 +107,7 @@ end
 
 -- Counts the calls that use a prefix by the gap before each, halving old counts now and then.
 function ops.record_call(a)
+  if repeated then return end
   local name = key('prefix', a.prefix)
   local used = tonumber(call('HGET', name, 'used'))
   if used then
@@ -144,6 +145,7 @@ function ops.record_prefix(a)
 end
 
 function ops.record_tool_use(a)
+  if repeated then return end
   local name = key('tool-use', a.agent)
   for _, tool in ipairs(a.tools) do call('HINCRBY', name, 'tool:' .. tool, 1) end
   if a.favourites then call('HSET', name, 'favourites', a.favourites) end
@@ -158,6 +160,7 @@ function ops.record_tool_use(a)
 end
 
 function ops.record_break(a)
+  if repeated and call('LPOS', key('breaks', a.job), a.event) then return end
   add(key('count', 'breaks'), a.cause, 1)
   if exists(key('job', a.job)) then call('RPUSH', key('breaks', a.job), a.event) end
 end
