@@ -85,7 +85,7 @@ def flower(host: Host = LOOPBACK, port: Port = 5555) -> None:
 
 @app.command()
 def simulator(host: Host = LOOPBACK, port: Port = 8700) -> None:
-    """Serve simulated Anthropic and Gemini APIs, which give every request the same short reply."""
+    """Serve simulated provider APIs. Every request gets the same short reply."""
     from warmfront.simulator import Simulator
 
     simulated = Simulator(host=host, port=port, keep_requests=False)
