@@ -23,8 +23,6 @@ class _Block(Struct, frozen=True, omit_defaults=True):
 
 class Text(_Block, frozen=True, tag="text"):
     text: str
-    signature: str = ""
-    """Gemini's thought signature, in base64."""
 
 
 class Thinking(_Block, frozen=True, tag="thinking"):
@@ -38,7 +36,6 @@ class ToolCall(_Block, frozen=True, tag="call"):
     id: str
     name: str
     input: dict[str, Any]
-    signature: str = ""
 
 
 class Media(_Block, frozen=True, tag="media"):

@@ -13,6 +13,7 @@ from warmfront.shared.budget import Scope
 from warmfront.shared.errors import Failure
 from warmfront.shared.messages import Media
 from warmfront.shared.tools import Trust
+from warmfront.shared.usage import Usage
 
 JobKind = Literal["task", "turn", "pipeline"]
 JobStatus = Literal["running", "waiting", "succeeded", "failed", "cancelled"]
@@ -35,6 +36,8 @@ class Ask(Record, frozen=True, kw_only=True):
     """Blobs that open the message, from most shared to least."""
     cuts: tuple[int, ...] = ()
     """How many of them other runs have in common with this one."""
+    readers: tuple[int, ...] = ()
+    """How many runs of its wave have its system prompt, and then the same up to each cut."""
     role: str = ""
     media: tuple[Media, ...] = ()
     metadata: str = ""
@@ -127,6 +130,22 @@ class StepState(Record, frozen=True, kw_only=True):
     failure: Failure | None = None
     transcript: str = ""
     """The output of a debate without a judge."""
+    tolerated: int = 0
+    """How many of its runs need not succeed."""
+    approval: str = ""
+    """The approval that it waits for, or was refused."""
+    reported: Usage | None = None
+    """Its spending that earlier waves have reported."""
+
+
+class Frontier(Record, frozen=True, kw_only=True):
+    """Where a pipeline stands, so that a wave's callback need not read every step."""
+
+    wave: int = 0
+    steps: tuple[str, ...] = ()
+    """Those that are running or waiting."""
+    breaks: int = 0
+    """How many cache breaks have been reported."""
 
 
 class Approval(Record, frozen=True, kw_only=True):

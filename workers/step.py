@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import logging
+from functools import partial
 
 from warmfront.shared.errors import Failure
 from warmfront.shared.log import Call, Replied
+from warmfront.shared.messages import Prefix
 from warmfront.shared.policies import TTL_SECONDS
 from warmfront.shared.store.connection import Op
 from warmfront.workers import calls, warmup
 from warmfront.workers.cache.breakpoints import Markers
-from warmfront.workers.cache.diagnosis import diagnose, fingerprint
+from warmfront.workers.cache.diagnosis import Break, diagnose, fingerprint
 from warmfront.workers.cache.prefixes import shared_prefixes, usage_key
 from warmfront.workers.cache.retention import UNREAD_WRITES, ping_interval
 from warmfront.workers.caching import CachePlan, markers_for, plan_cache
 from warmfront.workers.context.draft import without_any_thinking
 from warmfront.workers.deltas import Deltas
+from warmfront.workers.explicit.calling import send_cached
 from warmfront.workers.outcomes import Halt
+from warmfront.workers.providers.base import Request
 from warmfront.workers.rewriting import Rewriter, edit_reports
 from warmfront.workers.work import Work
 
@@ -46,15 +50,14 @@ def take_step(work: Work, overflows: int) -> None:
     shared = _shared_lifetimes(work, markers) if caches else {}
     metrics, deltas = rewriter.metrics(), Deltas(work)
     gated = [name for name in shared if name != work.run.share]
+    ceiling = view.ceiling if same_model else view.full_ceiling
+
+    def send(request: Request) -> calls.Answer:
+        announce = partial(warmup.announce, work, shared, now)
+        return calls.call(work, request, "step", ceiling, on_began=announce, on_text=deltas.add)
+
     with warmup.turn_to_call(work, gated if agent.cache.warm_up and not plan.warm else ()):
-        answer = calls.call(
-            work,
-            request,
-            "step",
-            view.ceiling if same_model else view.full_ceiling,
-            on_began=lambda: warmup.announce(work, shared, now),
-            on_text=deltas.add,
-        )
+        answer = send_cached(work, request, ceiling, send, warm=plan.warm)
 
     completion, tokens = answer.completion, answer.completion.tokens
     call = Call(
@@ -68,18 +71,23 @@ def take_step(work: Work, overflows: int) -> None:
         message_id=completion.message_id,
     )
     details = {"refusal": completion.detail} if completion.detail else {}
+    found = _diagnose(work, call, markers, plan, completion.miss_reason)
     work.journal.commit(
         [Replied(() if completion.stop == "refused" else completion.blocks, completion.stop, call)],
         before=deltas.rest(),
         after=[
             answer.settlement(cold=not plan.warm, context=metrics, **details),
             *_cache_records(work, call, shared),
-            *_break_report(work, call, markers, plan, completion.miss_reason),
+            *(_break_report(work, found) if found else ()),
         ],
     )
     work.control.reservations.discard(answer.reservation.id)
-    if view.unread_writes == UNREAD_WRITES:
-        _warn_unread(work)
+    if found and model.markers and view.unread_writes == UNREAD_WRITES:
+        logger.warning(
+            "Cache writes go unread (%s), so they pause: %s", found.cause, work.run.label
+        )
+        part = f"{found.cause}: {found.detail}"
+        work.journal.report(work.journal.event("cache.unstable", part=part))
 
 
 def drop_thinking(work: Work, reason: str) -> bool:
@@ -112,29 +120,18 @@ def _cache_records(work: Work, call: Call, shared: dict[str, float]) -> list[Op]
     ]
 
 
-def _break_report(
+def _diagnose(
     work: Work, call: Call, markers: Markers, plan: CachePlan, reported: str | None
-) -> list[Op]:
-    head = work.runtime.library.head
-    found = diagnose(
-        work.view,
-        call,
-        work.model,
-        markers,
-        plan.warm_until,
-        reported,
-        lambda ref: head(ref).prefix,
-    )
-    if found is None:
-        return []
+) -> Break | None:
+    def load_prefix(ref: str) -> Prefix:
+        return work.runtime.library.head(ref).prefix
+
+    return diagnose(work.view, call, work.model, markers, plan.warm_until, reported, load_prefix)
+
+
+def _break_report(work: Work, found: Break) -> list[Op]:
     event, run = work.journal.event("cache.break", **found._asdict()), work.run
     return [
         work.store.jobs.publish(run.job, [event], run.session),
         work.store.warmth.record_break(run.job, event),
     ]
-
-
-def _warn_unread(work: Work) -> None:
-    part = "nothing that Warmfront sends; see the cache.break events"
-    logger.warning("Cache writes are not being read, so markers are paused: %s", work.run.label)
-    work.journal.report(work.journal.event("cache.unstable", part=part))

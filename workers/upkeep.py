@@ -11,6 +11,7 @@ from functools import partial
 
 from warmfront.shared.catalogue import DAY_SECONDS
 from warmfront.shared.errors import Failure, WarmfrontError
+from warmfront.workers.explicit import release
 from warmfront.workers.keepalive import tend
 from warmfront.workers.outcomes import Pause
 from warmfront.workers.runtime import Runtime
@@ -43,7 +44,8 @@ class Upkeep:
         chores.append((self._forget_old_history, RETENTION_SECONDS))
         # On a clock of the user's, the user says when time has passed.
         if self._runtime.clock is time.time:
-            chores.append((self.run_due, TIMERS_SECONDS))
+            chores.append((self._run_timers, TIMERS_SECONDS))
+            chores.append((partial(release.release_in_turn, self._runtime), TIMERS_SECONDS))
         for chore, seconds in chores:
             repeat = partial(self._repeat, chore, seconds)
             self._threads.append(threading.Thread(target=repeat, name="warmfront", daemon=True))
@@ -62,10 +64,15 @@ class Upkeep:
 
     def stop(self) -> None:
         self._stopped.set()
+        release.release_before_stopping(self._runtime)
         for thread in self._threads:
             thread.join(1)
 
     def run_due(self) -> None:
+        self._run_timers()
+        release.release_caches(self._runtime)
+
+    def _run_timers(self) -> None:
         runtime = self._runtime
         take = partial(runtime.store.warmth.take_timers, runtime.queue, limit=TIMERS_AT_ONCE)
         while not runtime.draining.is_set() and (sessions := take(runtime.clock())):

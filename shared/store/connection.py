@@ -23,7 +23,7 @@ from warmfront.shared.store.keys import key
 FORMAT = 1
 """The version of everything that is stored: keys, log events, job records and blobs."""
 
-_FILES = ("prelude", "blobs", "runs", "jobs", "sessions", "budgets", "warmth", "upkeep")
+_FILES = ("prelude", "blobs", "runs", "jobs", "sessions", "budgets", "warmth", "explicit", "upkeep")
 _SCRIPT = "\n".join(
     (resources.files(__package__) / "lua" / f"{name}.lua").read_text("utf-8") for name in _FILES
 )

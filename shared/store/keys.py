@@ -28,6 +28,9 @@ holds, can reach another's keys.
     backoff:MODEL, chore:NAME, signal:NAME    short-lived flags
     warm:HASH, lead:HASH    a cached prefix; the run that is writing it
     habits:AGENT, waits:AGENT, tool-use:AGENT, prefix:HASH    what has been learned
+    caches:ACCOUNT, cache:HASH, cache-holders:HASH    Gemini's explicit caches; who uses each
+    cache-paid:LABEL, cache-strays:ACCOUNT    storage paid in advance; attempts with no record
+    cache-demand:HASH, cache-pause:HASH, implicit:MODEL    what the choice of a cache rests on
     count:NAME              counters for metrics
     celery:*                the broker and the chords
 """

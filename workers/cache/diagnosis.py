@@ -137,6 +137,8 @@ def diagnose(
         return "server_eviction", f"after {call.at - before.at:,.0f} s, with nothing changed"
 
     found, detail = cause()
+    if found == "server_eviction" and not model.markers:
+        return None  # Implicit caching promises no hit, and explicit caches change by design.
     rates = model.rates(call.tokens.prompt)
     paid_again = min(lost, call.tokens.prompt - call.tokens.read)
     rate = rates.write(call.ttl) if call.tokens.written else rates.input

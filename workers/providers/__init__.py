@@ -33,6 +33,9 @@ class Providers:
     def gemini(self) -> Gemini:
         return cast("Gemini", self._named("gemini"))
 
+    def is_open(self, provider: ProviderName) -> bool:
+        return provider in self._open
+
     def _named(self, provider: ProviderName) -> Provider:
         if provider not in self._open:
             with self._lock:

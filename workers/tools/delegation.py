@@ -53,6 +53,7 @@ def _creation(work: Work, children: list[str], arguments: dict[str, Any]) -> lis
             text=task["task"] if task["task"].strip() else "Do what your instructions say.",
             shared=shared,
             cuts=(1,) if shared and len(children) > 1 else (),
+            readers=(sum(other["agent"] == task["agent"] for other in arguments["tasks"]),) * 2,
             channel=progress.asked.channel,
             trust=parent.ask.trust,
         )
