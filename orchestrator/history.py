@@ -23,8 +23,8 @@ class Message:
     attachments: tuple[Media, ...] = ()
 
 
-def history(store: Store, session: str) -> Iterator[Message]:
-    for ref, event in store.sessions.log(session):
+def history(store: Store, session: str, start: int = 0) -> Iterator[Message]:
+    for ref, event in store.sessions.log(session, start):
         match event:
             case log.Asked():
                 shared = [store.blobs.get(blob).decode() for blob in event.shared]
