@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ipaddress
 import logging
 import re
 from functools import cached_property
@@ -14,6 +13,7 @@ from flower.urls import settings as web_settings
 
 from warmfront.shared.celery_app import SCHEME
 from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.hosts import is_loopback
 from warmfront.shared.settings import Settings
 
 TASKS_KEPT = 20_000
@@ -31,7 +31,7 @@ class _Flower(Flower):  # type: ignore[misc]
 
 def credentials(settings: Settings, host: str) -> str | None:
     if settings.flower_auth is None:
-        if _is_loopback(host):
+        if is_loopback(host):
             return None
         raise InvalidRequest(
             f"Others can reach Flower on {host!r}. Set WARMFRONT_FLOWER_AUTH to user:password."
@@ -55,10 +55,3 @@ def create_flower(app: Celery, host: str, port: int, auth: str | None) -> Flower
     options.purge_offline_workers = FORGET_WORKERS_SECONDS
     logging.getLogger("tornado.access").setLevel(logging.ERROR)
     return _Flower(capp=app, options=options, **web_settings)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

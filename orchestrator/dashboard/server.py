@@ -13,8 +13,9 @@ from contextlib import closing, contextmanager
 import uvicorn
 
 from warmfront.orchestrator.dashboard.app import create_app
-from warmfront.orchestrator.dashboard.guard import TOKEN_VARIABLE, Guard, is_loopback
+from warmfront.orchestrator.dashboard.guard import TOKEN_VARIABLE, Guard
 from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.hosts import is_loopback
 from warmfront.shared.store import Store
 
 
