@@ -1,10 +1,12 @@
 """The package as its users install it. Only its dependencies are borrowed from this environment."""
 
+import os
 import shutil
 import sys
 import sysconfig
 import tomllib
 import venv
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -38,6 +40,25 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+def declared_dependencies(packages, folder):
+    """A folder of links to what a plain install would bring, without the development tools."""
+    [installed] = metadata.distributions(name="warmfront", path=[str(packages)])
+    waiting, seen, links = [(installed, "")], set(), {}
+    while waiting:
+        distribution, extra = waiting.pop()
+        for needed in map(Requirement, distribution.requires or ()):
+            if needed in seen or (needed.marker and not needed.marker.evaluate({"extra": extra})):
+                continue
+            seen.add(needed)
+            found = metadata.distribution(needed.name)
+            waiting += [(found, wanted) for wanted in ("", *needed.extras)]
+            links |= {file.parts[0]: found.locate_file(file.parts[0]) for file in found.files}
+    folder.mkdir()
+    for name in links.keys() - {".."}:
+        (folder / name).symlink_to(links[name])
+    return folder
+
+
 @pytest.mark.timeout(240)
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_the_demo_runs_from_an_installation_outside_the_checkout(source, tmp_path):
@@ -48,13 +69,21 @@ def test_the_demo_runs_from_an_installation_outside_the_checkout(source, tmp_pat
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     python = home / "bin" / "python"
     output_of(python, *PIP[1:], "install", *OFFLINE, "--ignore-installed", source(tmp_path))
+    (packages / "borrowed.pth").write_text(
+        str(declared_dependencies(packages, tmp_path / "needed"))
+    )
 
     found = output_of(python, "-c", "import warmfront; print(warmfront.__file__)", cwd=tmp_path)
     assert Path(found.strip()).is_relative_to(packages)
     assert {path.name for path in packages.iterdir() if path.is_dir() and "-" not in path.name} == {
         "warmfront"
     }
-    assert "$" in output_of(home / "bin" / "warmfront", "demo", cwd=tmp_path)
+    # With no Redis on the path, it has to use the one that it depends on.
+    bare = {**os.environ, "PATH": str(home / "bin")}
+    assert "$" in output_of(home / "bin" / "warmfront", "demo", cwd=tmp_path, env=bare)
+    servers = "monitoring.flower monitoring.metrics monitoring.probes orchestrator.dashboard.server"
+    imports = ", ".join(f"warmfront.{name}" for name in servers.split())
+    output_of(python, "-c", f"import {imports}", cwd=tmp_path)
 
 
 def test_every_dependency_is_pinned_within_its_range():
