@@ -1,0 +1,159 @@
+"""One job: its waves, a sample of each step's runs, and a step's runs page by page."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from warmfront.orchestrator.dashboard.paging import Page, Query
+from warmfront.orchestrator.dashboard.timeline import Axis, Block, blocks_of, spans_of
+from warmfront.shared.errors import NotFound
+from warmfront.shared.store import Store, ledger
+from warmfront.shared.store.browse import Browser
+from warmfront.shared.store.jobs import JobRecord
+from warmfront.shared.store.runs import RunRecord
+from warmfront.shared.usage import Usage
+from warmfront.shared.work import StepState, lane_id, run_id
+
+STEPS_PER_PAGE = 60
+RUNS_PER_STEP = 12
+RUNS_PER_PAGE = 120
+DELEGATED_PER_PAGE = 100
+BREAKS_SHOWN = 20
+APPROVALS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class StepView:
+    name: str
+    state: StepState
+    status: str
+    usage: Usage
+    runs: list[RunRecord]
+    """Some of its own, in order, each followed by those that it delegated to."""
+    opened: int | None
+
+    @property
+    def own_runs(self) -> list[RunRecord]:
+        return [run for run in self.runs if not run.spec.parent]
+
+
+def job(store: Store, query: Query, job: str) -> dict[str, Any]:
+    record, browser = store.jobs.get(job), Browser(store.db)
+    states = _states(store, record)
+    in_order = sorted(states.items(), key=lambda named: (not named[1].wave, named[1].wave or 0))
+    page = Page.of(query, "page", len(in_order), STEPS_PER_PAGE)
+    shown = page.cut(in_order)
+    share = max(2, min(RUNS_PER_STEP, RUNS_PER_PAGE // max(1, len(shown))))
+    wanted = [run_id(job, s.index, n) for _, s in shown for n in _sample(s.runs, share)]
+    runs, delegated_left_out = _with_delegated(store, job, states, wanted)
+    spent = ledger.by_name(record.spending)
+    steps = [_step(browser, record, name, state, spent, runs) for name, state in shown]
+    break_count, breaks = browser.latest_breaks(job, BREAKS_SHOWN)
+    approvals = store.jobs.approvals(job)
+    return {
+        **_timeline(browser, record, runs, whole_job=page.last == 1),
+        "job": record,
+        "steps": steps,
+        "waves": [(wave, list(of)) for wave, of in groupby(steps, lambda step: step.state.wave)],
+        "page": page,
+        "delegated_left_out": delegated_left_out,
+        "break_count": break_count,
+        "breaks": breaks,
+        "approval_count": len(approvals),
+        "approvals": approvals[:APPROVALS_SHOWN],
+        "lacks_worker": record.status == "running" and not store.workers.live(record.queue),
+    }
+
+
+def step(store: Store, query: Query, job: str, index: int) -> dict[str, Any]:
+    record, browser = store.jobs.get(job), Browser(store.db)
+    states = _states(store, record)
+    name = next((name for name, state in states.items() if state.index == index), None)
+    if name is None:
+        raise NotFound(f"Job {job} has no step number {index}.")
+    every = [run_id(job, index, number) for number in range(states[name].runs)]
+    failed_only = "failed" in query
+    listed = browser.failed_among(every) if failed_only else every
+    page = Page.of(query, "page", len(listed))
+    runs, delegated_left_out = _with_delegated(store, job, states, page.cut(listed))
+    return {
+        **_timeline(browser, record, runs, whole_job=False),
+        "job": record,
+        "step": _step(browser, record, name, states[name], ledger.by_name(record.spending), runs),
+        "page": page,
+        "failed_only": failed_only,
+        "delegated_left_out": delegated_left_out,
+    }
+
+
+def _states(store: Store, record: JobRecord) -> dict[str, StepState]:
+    if record.spec.kind == "pipeline":
+        return store.jobs.steps(record.spec.id)
+    return {record.spec.name: StepState(index=0, status="running", runs=1, wave=1)}
+
+
+def _sample(count: int, size: int) -> list[int]:
+    """The first few, among which the warm-up happens, and the rest spread out to the last."""
+    if count <= size:
+        return list(range(count))
+    head = size // 2
+    spread = (head - 1 + (count - head) * n // (size - head) for n in range(1, size - head + 1))
+    return [*range(head), *spread]
+
+
+def _with_delegated(
+    store: Store, job: str, states: dict[str, StepState], wanted: Sequence[str]
+) -> tuple[list[RunRecord], int]:
+    """The runs and their descendants, and how many of those were left out."""
+    below: dict[str, list[str]] = defaultdict(list)
+    if Browser(store.db).run_count(job) > sum(state.runs for state in states.values()):
+        for run in store.runs.of_job(job):
+            if len(parts := run.split(".")) > 3:
+                below[".".join(parts[:3])].append(run)
+    names, room = [], DELEGATED_PER_PAGE
+    for run in wanted:
+        names += [run, *below[run][: max(0, room)]]
+        room -= len(below[run])
+    return list(store.runs.records(names)), max(0, -room)
+
+
+def _step(
+    browser: Browser,
+    record: JobRecord,
+    name: str,
+    state: StepState,
+    spent: dict[str, Usage],
+    shown: Sequence[RunRecord],
+) -> StepView:
+    runs = [run for run in shown if run.spec.step == name]
+    status: str = state.status
+    # A step's state is stored between waves, so during one, or after a cancel, its run knows more.
+    if status == "running" and state.kind == "agent" and runs:
+        status = runs[0].state
+    if record.ended_at and status not in ("succeeded", "failed", "skipped"):
+        status = "stopped" if runs else "skipped"
+    is_underway = status == "running" and state.kind == "map"
+    job = record.spec.id
+    opened = browser.opened(job, lane_id(job, state.index)) if is_underway else None
+    return StepView(name, state, status, spent.get(name, Usage()), runs, opened)
+
+
+def _timeline(
+    browser: Browser, record: JobRecord, runs: Sequence[RunRecord], *, whole_job: bool
+) -> dict[str, Any]:
+    now = time.time()
+    traces = browser.traces(list({run.spec.session for run in runs if run.started_at}))
+    spans = {run.spec.id: spans_of(run, traces.get(run.spec.session, ()), now) for run in runs}
+    moments = [at for run in runs for at in (run.sent_at, run.started_at, run.ended_at) if at]
+    moments += [now] if any(run.sent_at and not run.ended_at for run in runs) else []
+    if whole_job or not moments:
+        moments += [record.created_at, record.ended_at or record.created_at]
+    start = min(moments)
+    axis = Axis(start, max(*moments, start + 0.01), record.created_at)
+    blocks: dict[str, list[Block]] = {run: blocks_of(of, axis) for run, of in spans.items()}
+    return {"axis": axis, "blocks": blocks, "now": now}

@@ -1,0 +1,160 @@
+"""The overview: spending over time and against budgets, cache breaks, workers and queues."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from warmfront.orchestrator.dashboard import formats
+from warmfront.orchestrator.dashboard.charts import Column, bar_chart
+from warmfront.orchestrator.dashboard.paging import Page, Query
+from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.store import Store, ledger
+from warmfront.shared.store.browse import Browser
+from warmfront.shared.store.budgets import BudgetUse
+from warmfront.shared.store.jobs import JobRecord
+from warmfront.shared.store.ledger import HOUR_SECONDS
+from warmfront.shared.store.workers import Load
+from warmfront.shared.usage import Usage
+
+KINDS = {
+    "step": "Agent steps",
+    "summary": "Summaries",
+    "ping": "Keep-alive pings",
+    "cache": "Explicit caches",
+}
+RECENT_JOBS = 6
+BUDGET_ROWS = 8
+BUDGETS_READ = 1000
+
+
+class Period(NamedTuple):
+    title: str
+    bars: int
+    hours_per_bar: int
+    hours_per_label: int
+    label: str
+
+
+PERIODS = {
+    "24h": Period("24 hours", 24, 1, 3, "%H:%M"),
+    "7d": Period("7 days", 28, 6, 24, "%a %d"),
+    "30d": Period("30 days", 30, 24, 96, "%d %b"),
+}
+
+
+class Interval(NamedTuple):
+    hour: int
+    title: str
+    by_kind: dict[str, Usage]
+
+    @property
+    def usage(self) -> Usage:
+        return sum(self.by_kind.values(), Usage())
+
+
+class Meter(NamedTuple):
+    spent: str
+    cap: str
+    share: float
+
+
+class BudgetRow(NamedTuple):
+    use: BudgetUse
+    meters: dict[str, Meter]
+    """By `Budget` field name. One without a cap has only `spent`."""
+
+    @property
+    def fullest(self) -> float:
+        return max(meter.share for meter in self.meters.values())
+
+
+def overview(store: Store, query: Query, queue: str) -> dict[str, Any]:
+    chosen = query.get("period", "24h")
+    if chosen not in PERIODS:
+        raise InvalidRequest(f"In the address, 'period' must be one of {', '.join(PERIODS)}.")
+    period, everything = PERIODS[chosen], store.ledger.deployment()
+    intervals = _intervals(store, period)
+    running, waiting = Browser(store.db).sizes(["status=running", "status=waiting"])
+    recent = store.jobs.records(store.jobs.newest([], RECENT_JOBS))
+    budgets = sorted(
+        map(_budget_row, store.budgets.in_use(BUDGETS_READ)),
+        key=lambda row: (row.use.scope != "deployment", -row.fullest, row.use.name),
+    )
+    budget_page = Page.of(query, "budgets", len(budgets), BUDGET_ROWS)
+    return {
+        "periods": PERIODS,
+        "chosen": chosen,
+        "intervals": intervals,
+        "usage": sum((interval.usage for interval in intervals), Usage()),
+        "kinds_shown": [k for k in KINDS if k == "step" or any(k in i.by_kind for i in intervals)],
+        "chart": bar_chart([_column(i, period) for i in intervals], formats.round_usd, 0.005),
+        "all_time": ledger.total(everything),
+        "by_model": dearest_first(ledger.by_name(everything)),
+        "by_kind": dearest_first(ledger.by_kind(everything)),
+        "budgets": budget_page.cut(budgets),
+        "budget_page": budget_page,
+        "breaks": Counter(store.ledger.counts("breaks")).most_common(),
+        "running": running - waiting,
+        "waiting": waiting,
+        "queues": _queues(store, queue, recent),
+        "recent": recent,
+    }
+
+
+def dearest_first(usages: dict[str, Usage]) -> list[tuple[str, Usage]]:
+    return sorted(usages.items(), key=lambda named: (-named[1].usd, named[0]))
+
+
+def _intervals(store: Store, period: Period) -> list[Interval]:
+    width = period.hours_per_bar
+    stop = (int(store.clock() // HOUR_SECONDS) // width + 1) * width
+    hours = range(stop - period.bars * width, stop)
+    spent, intervals = store.ledger.hours(hours), []
+    for first in range(0, len(hours), width):
+        by_kind: dict[str, Usage] = {}
+        for hour in spent[first : first + width]:
+            for kind, usage in ledger.by_kind(hour).items():
+                by_kind[kind] = by_kind.get(kind, Usage()) + usage
+        start = hours[first] * HOUR_SECONDS
+        title = formats.utc(start, "%a %d %b")
+        if width < 24:
+            title += formats.utc(start, ", %H:%M to ")
+            title += formats.utc(start + width * HOUR_SECONDS, "%H:%M")
+        intervals.append(Interval(hours[first], title, by_kind))
+    return intervals
+
+
+def _column(interval: Interval, period: Period) -> Column:
+    spent = {kind: interval.by_kind[kind].usd for kind in KINDS if kind in interval.by_kind}
+    usage = interval.usage
+    lines = [f"{KINDS[kind]}: {formats.usd(usd)}" for kind, usd in spent.items()]
+    lines += [f"Saved by caching: {formats.usd(usage.usd_saved)}" if spent else "Nothing spent"]
+    is_labelled = interval.hour % period.hours_per_label == 0
+    return Column(
+        {**spent, "saved": max(0.0, usage.usd_saved)},
+        "\n".join([interval.title, *lines]),
+        formats.utc(interval.hour * HOUR_SECONDS, period.label) if is_labelled else "",
+    )
+
+
+def _budget_row(use: BudgetUse) -> BudgetRow:
+    def meter(name: str, spent: float) -> Meter:
+        in_usd, cap = name.startswith("usd"), use.caps.get(name)
+        shown = formats.usd(spent) if in_usd else formats.compact(spent)
+        if cap is None:
+            return Meter(shown, "", 0)
+        limit = formats.round_usd(cap) if in_usd else formats.compact(cap)
+        return Meter(shown, limit, spent / cap if cap else 1)
+
+    return BudgetRow(use, {name: meter(name, spent) for name, spent in use.spent.items()})
+
+
+def _queues(store: Store, own: str, recent: list[JobRecord]) -> dict[str, Load]:
+    """Each embedded client has a queue of its own, which only its jobs name."""
+    running = store.jobs.records(store.jobs.newest(["status=running"], 20))
+    needed = {job.queue for job in running}
+    names = sorted({own, *needed, *(job.queue for job in recent)})
+    loads = {name: store.workers.load(name) for name in names}
+    active = {n: load for n, load in loads.items() if load.workers or load.waiting or n in needed}
+    return active or {own: loads[own]}

@@ -1,0 +1,88 @@
+"""One session: its calls as a chart, what happened around them, and the conversation."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import takewhile
+from statistics import fmean
+from typing import Any
+from urllib.parse import urlencode
+
+from warmfront.orchestrator.dashboard import formats
+from warmfront.orchestrator.dashboard.charts import Column, bar_chart, round_step
+from warmfront.orchestrator.dashboard.paging import Page, Query, whole_number
+from warmfront.orchestrator.dashboard.trace import Call, describe_call, describe_tokens, read_trace
+from warmfront.orchestrator.history import history
+from warmfront.shared.errors import NotFound
+from warmfront.shared.store import Store
+from warmfront.shared.store.browse import Browser
+
+MOST_BARS = 120
+MARKS = ("edit", "ping", "break")
+HAPPENINGS_PER_PAGE = 12
+CALLS_PER_PAGE = 20
+LOG_EVENTS_PER_PAGE = 60
+
+
+def session(store: Store, query: Query) -> dict[str, Any]:
+    name = query.get("id", "")
+    if not (found := Browser(store.db).sessions([name])):
+        raise NotFound(f"There is no session {name!r}.")
+    facts = found[0]
+    calls, happenings = read_trace(store.sessions.trace(name))
+    # Only at a round number do the bars regroup, so a live chart holds still in between.
+    per_bar = round(round_step(max(len(calls), MOST_BARS), MOST_BARS))
+    groups = [calls[first : first + per_bar] for first in range(0, len(calls), per_bar)]
+    per_label = round(round_step(max(len(calls), 10), 10))
+    columns = [_column(group, per_label, query) for group in groups]
+    call_page = Page.of(query, "calls", len(calls), CALLS_PER_PAGE)
+    happening_page = Page.of(query, "events", len(happenings), HAPPENINGS_PER_PAGE)
+    log_page = Page.of(query, "log", facts.log_length, LOG_EVENTS_PER_PAGE)
+    messages = history(store, name, log_page.start)
+    return {
+        "session": facts,
+        "run": next(store.runs.records([facts.run]), None),
+        "clock": store.clock(),
+        "chart": bar_chart(columns, formats.compact, 10),
+        "per_bar": per_bar,
+        "marks": Counter(happening.mark for happening in happenings),
+        "lanes": [mark for mark in MARKS if any(mark in call.marks for call in calls)],
+        "calls": call_page.cut(calls),
+        "call_page": call_page,
+        "happenings": list(enumerate(happening_page.cut(happenings), happening_page.start)),
+        "happening_page": happening_page,
+        "messages": list(takewhile(lambda message: message.ref < log_page.stop, messages)),
+        "log_page": log_page,
+    }
+
+
+def message_text(store: Store, query: Query) -> str:
+    """All of one message, for where the page shows a part."""
+    name, ref = query.get("id", ""), whole_number(query.get("ref", ""), "ref")
+    message = next(history(store, name, ref), None)
+    if message is None or message.ref != ref:
+        raise NotFound(f"Session {name!r} has no message {ref}.")
+    calls = [f"{call.name} {formats.as_json(call.input)}" for call in message.tool_calls]
+    return "\n\n".join(filter(None, [message.text, *calls]))
+
+
+def _column(calls: Sequence[Call], per_label: int, query: Query) -> Column:
+    first, last = calls[0].number, calls[-1].number
+    amounts = {
+        "read": fmean([call.tokens.read for call in calls]),
+        "write": fmean([call.tokens.written for call in calls]),
+        "uncached": fmean([call.tokens.uncached for call in calls]),
+    }
+    tip = f"{first:,}. {describe_call(calls[0].event)}"
+    if first != last:
+        usd = formats.usd(sum(call.event.data["usd"] for call in calls))
+        tip = f"Calls {first:,} to {last:,}: {usd}\nMean of {describe_tokens(*amounts.values())}"
+    page = (first - 1) // CALLS_PER_PAGE + 1
+    return Column(
+        amounts,
+        tip,
+        f"{last:,}" if last % per_label == 0 else "",
+        f"?{urlencode({**query, 'calls': page})}#call-{first}",
+        [mark for mark in MARKS if any(mark in call.marks for call in calls)],
+    )

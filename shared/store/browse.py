@@ -1,0 +1,131 @@
+"""Reads for someone who pages through the store. None of them holds Redis up, whatever its size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from warmfront.shared.events import Event
+from warmfront.shared.store import ledger
+from warmfront.shared.store.connection import Connection, unpack
+from warmfront.shared.store.keys import key
+from warmfront.shared.store.runs import batches
+from warmfront.shared.usage import Usage
+
+SCAN_BATCH = 1000
+
+
+class Position(NamedTuple):
+    """A place in an index. It stays put as newer entries arrive, where an offset would slide."""
+
+    milliseconds: int
+    name: str
+
+
+class SessionFacts(NamedTuple):
+    id: str
+    run: str
+    """The latest to have begun, if any has."""
+    owner: str
+    """The job that it belongs to. A chat belongs to none."""
+    closed: bool
+    busy: bool
+    turns: int
+    log_length: int
+    warm_until: float | None
+    usage: Usage
+
+
+class Browser:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def sizes(self, indexes: Sequence[str]) -> list[int]:
+        return self._db.commands([("ZCARD", key("index", name)) for name in indexes])
+
+    def newest(
+        self, indexes: Sequence[str], before: Position | None, batch: int
+    ) -> Iterator[Position]:
+        """What is in all of the indexes, newest first. The smallest is walked, in batches."""
+        by_size = sorted(zip(self.sizes(indexes), indexes, strict=True))
+        walked, *others = (key("index", name) for _, name in by_size)
+        batch = SCAN_BATCH if others else batch
+        while True:
+            found = self._older(walked, before, batch)
+            if not found:
+                return
+            before, names = found[-1], [position.name for position in found]
+            scores = self._db.commands([("ZMSCORE", other, *names) for other in others])
+            for position, *elsewhere in zip(found, *scores, strict=True):
+                if None not in elsewhere:
+                    yield position
+
+    def _older(self, index: str, before: Position | None, limit: int) -> list[Position]:
+        newest, offset = before.milliseconds if before else "+inf", 0
+        # Entries of the same millisecond as `before` come back too, and may fill a batch.
+        while pairs := self._db.patiently(
+            lambda client, start=offset: client.zrevrangebyscore(  # type: ignore[misc]
+                index, newest, "-inf", start, limit, withscores=True
+            )
+        ):
+            found = (Position(int(score), name.decode()) for name, score in pairs)
+            if older := [position for position in found if not before or position < before]:
+                return older
+            offset += limit
+        return []
+
+    def sessions(self, sessions: Sequence[str]) -> list[SessionFacts]:
+        """Of those that exist."""
+        reads = [
+            ("HGETALL", "session"),
+            ("EXISTS", "turns"),
+            ("ZCARD", "session-jobs"),
+            ("LLEN", "log"),
+        ]
+        answers = self._db.commands(
+            [(command, key(kind, session)) for session in sessions for command, kind in reads]
+        )
+        rows = zip(sessions, *(answers[n :: len(reads)] for n in range(len(reads))), strict=True)
+        return [
+            SessionFacts(
+                id=session,
+                run=fields.get(b"run", b"").decode(),
+                owner=fields.get(b"job", b"").decode(),
+                closed=b"closed" in fields,
+                busy=bool(busy),
+                turns=turns,
+                log_length=log_length,
+                warm_until=float(fields[b"warm_until"]) if b"warm_until" in fields else None,
+                usage=ledger.total(ledger.breakdown(fields)),
+            )
+            for session, fields, busy, turns, log_length in rows
+            if fields
+        ]
+
+    def traces(self, sessions: Sequence[str]) -> dict[str, list[Event]]:
+        lists = self._db.commands([("LRANGE", key("trace", name), 0, -1) for name in sessions])
+        return {
+            name: [unpack(event, Event) for event in packed]
+            for name, packed in zip(sessions, lists, strict=True)
+        }
+
+    def latest_breaks(self, job: str, limit: int) -> tuple[int, list[Event]]:
+        """How many the job has had, and the latest of them."""
+        name = key("breaks", job)
+        count, packed = self._db.commands([("LLEN", name), ("LRANGE", name, -limit, -1)])
+        return count, [unpack(event, Event) for event in packed]
+
+    def run_count(self, job: str) -> int:
+        return int(self._db.command("SCARD", key("runs", job)))
+
+    def opened(self, job: str, lane: str) -> int | None:
+        """How many of a running step's runs have been opened."""
+        number = self._db.command("HGET", key("lanes", job), lane)
+        return None if number is None else int(number)
+
+    def failed_among(self, runs: Sequence[str]) -> list[str]:
+        failed: list[str] = []
+        for batch in batches(runs):
+            states = self._db.commands([("HGET", key("run", run), "state") for run in batch])
+            failed += [run for run, state in zip(batch, states, strict=True) if state == b"failed"]
+        return failed
