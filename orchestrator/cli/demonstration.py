@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -45,18 +44,20 @@ def demonstrate(
     name: str, *, live: bool, cap_usd: float | None, yes: bool, as_json: bool, port: int | None
 ) -> None:
     with own_environment(live=live), ExitStack() as stack:
-        model = Catalogue(Settings.load().models)[name]
+        settings = Settings.load()
+        model = Catalogue(settings.models)[name]
+        if live:
+            require_key(model.provider, settings)
         _introduce(model, live)
         if live:
-            require_key(model.provider, os.environ)
             cap_usd = _agreed_cap(model, cap_usd, yes)
         labels = [MAIN] if live else list(POLICIES)
         trials = {label: stack.enter_context(trial(model, live=live)) for label in labels}
         jobs = {label: trials[label].start(POLICIES[label], cap_usd) for label in labels}
         progress = Progress(trials[MAIN].client.store, jobs[MAIN].id)
         with progress.shown():
-            while not progress.record.ended_at:
-                progress.advance()
+            while progress.advance() or not progress.record.ended_at:
+                pass
         runs = {label: _measured(trials[label], jobs[label]) for label in labels}
         if as_json:
             named = {label.replace(" ", "_").replace("-", "_"): run for label, run in runs.items()}

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
 
 from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.settings import Settings
 
 KEY_VARIABLES = {
     "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENAI_USE_VERTEXAI"),
+    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT"),
 }
 
 
-def key_variable(provider: str, environment: Mapping[str, str]) -> str | None:
-    return next((name for name in KEY_VARIABLES[provider] if environment.get(name)), None)
+def credentials_of(provider: str, settings: Settings) -> str | None:
+    """The variable that supplies them."""
+    if provider == "anthropic" and settings.claude_platform != "anthropic":
+        return f"WARMFRONT_CLAUDE_PLATFORM={settings.claude_platform}"
+    return next((name for name in KEY_VARIABLES[provider] if os.environ.get(name)), None)
 
 
-def require_key(provider: str, environment: Mapping[str, str]) -> None:
-    if not key_variable(provider, environment):
+def require_key(provider: str, settings: Settings) -> None:
+    if not credentials_of(provider, settings):
         raise InvalidRequest(f"Set {KEY_VARIABLES[provider][0]} to call this model.")

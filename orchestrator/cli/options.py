@@ -1,8 +1,50 @@
 """Arguments and options that several commands take."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id, or `last`.")]
+File = Annotated[str, typer.Argument(metavar="FILE", help="A YAML file, or FILE.py:NAME.")]
+Apps = Annotated[
+    list[str] | None,
+    typer.Option("--app", metavar="MODULE", help="A module with your tools. May be repeated."),
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input", "-i", metavar="NAME=VALUE", help="name=text, name=@file or name:=JSON."
+    ),
+]
+InputsFile = Annotated[
+    Path | None, typer.Option("--inputs", metavar="FILE", help="Inputs by name, in JSON or YAML.")
+]
+Labels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="May be repeated.")
+]
+Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="The customer who is charged.")]
+Wait = Annotated[
+    bool, typer.Option("--wait", help="At an approval, wait for someone else to decide.")
+]
+Detach = Annotated[bool, typer.Option("--detach", help="Do not follow the job.")]
+Origin = Annotated[
+    str | None,
+    typer.Option(
+        "--file", metavar="FILE", help="Where the job's tools are, if not where it began."
+    ),
+]
+Sessions = Annotated[bool, typer.Option("--session", help="The id is a session's, not a job's.")]
+
+
+def pairs_in(assignments: list[str] | None, option: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for assignment in assignments or ():
+        name, _, value = assignment.partition("=")
+        if not (name and value) or name in pairs:
+            problem = f"write NAME=VALUE, with each name once: {assignment!r}"
+            raise typer.BadParameter(problem, param_hint=option)
+        pairs[name] = value
+    return pairs

@@ -84,13 +84,15 @@ class Progress:
 
     def advance(self) -> list[Event]:
         """Takes in the next events, waiting a moment for them."""
-        events = self._store.jobs.events(self._job, self._after, REDRAW_SECONDS)
+        # In this order, an ended record and no events mean that every event has been read.
+        self.record = self._store.jobs.get(self._job)
+        wait = 0 if self.record.ended_at else REDRAW_SECONDS
+        events = self._store.jobs.events(self._job, self._after, wait)
         for event in events:
             self._after = event.id
             if event.step:
                 self._activities[event.step].take(event)
-        self.record = self._store.jobs.get(self._job)
-        due = self.record.ended_at or time.monotonic() >= self._drawn_at + REDRAW_SECONDS
+        due = not events or time.monotonic() >= self._drawn_at + REDRAW_SECONDS
         if due and self._is_shown:
             self._drawn_at = time.monotonic()
             if self._live:
@@ -98,6 +100,11 @@ class Progress:
             else:
                 self._log()
         return events
+
+    def note(self, message: str) -> None:
+        """A line that stays above the table."""
+        screen = self._live.console if self._live else terminal.console(stderr=True)
+        screen.print(Text(terminal.inert(message), "yellow"), soft_wrap=True)
 
     def _rows(self) -> list[tuple[str, str, str, Usage]]:
         record, rows = self.record, []

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from rich import box
@@ -15,10 +15,11 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from warmfront.shared.usage import Usage
+if TYPE_CHECKING:
+    from warmfront.orchestrator.results import StepResult
+    from warmfront.shared.usage import Usage
 
 PIPED_WIDTH = 1000
-USAGE_COLUMNS = (">calls", ">uncached", ">read", ">written", ">output", ">cost")
 COLOURS = {
     "succeeded": "green",
     "ok": "green",
@@ -111,9 +112,14 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def usage_cells(usage: Usage) -> list[str]:
-    counts = (usage.calls, usage.uncached, usage.cache_read, usage.cache_write, usage.output)
-    return [*(f"{count:,}" for count in counts), dollars(usage.usd)]
+def steps_table(outputs: Mapping[str, StepResult]) -> Table:
+    grid = table(["~step", "status", ">uncached", ">read", ">written", ">output", ">cost"])
+    for name, step in outputs.items():
+        usage = step.usage
+        counts = (usage.uncached, usage.cache_read, usage.cache_write, usage.output)
+        cells = [f"{count:,}" for count in counts]
+        grid.add_row(one_line(name), status(step.status), *cells, dollars(usage.usd))
+    return grid
 
 
 def usage_line(usage: Usage) -> str:

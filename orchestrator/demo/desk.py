@@ -34,7 +34,7 @@ def desk(model: str, cache: CachePolicy, cap_usd: float | None = None) -> Pipeli
             max_tokens=6_000,
             cache=cache,
         )
-        return Step(name=name, agent=agent, task=task, needs=needs)
+        return Step(name, agent=agent, task=task, needs=needs)
 
     reports = list(ANALYSTS)
     steps = [

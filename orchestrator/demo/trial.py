@@ -19,6 +19,7 @@ from warmfront.simulator import Model as SimulatedModel, Prices, Simulator
 PREFILL_SECONDS = 0.5
 DECODE_SECONDS = 0.8
 _PROVIDER_VARIABLES = ("ANTHROPIC_", "GEMINI_", "GOOGLE_")
+_PLATFORM_SETTINGS = ("WARMFRONT_CLAUDE_PLATFORM", "WARMFRONT_BEDROCK_GEOGRAPHY")
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,13 @@ class Trial:
 @contextmanager
 def own_environment(*, live: bool) -> Iterator[None]:
     """Hides the user's settings, and their keys too unless the run is live."""
-    hidden = ("WARMFRONT_",) if live else ("WARMFRONT_", *_PROVIDER_VARIABLES)
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if name.upper() == "WARMFRONT_MODELS"
-        or not (name.upper().startswith(hidden) or (not live and name.lower().endswith("_proxy")))
-    }
+
+    def is_kept(name: str) -> bool:
+        if name.startswith("WARMFRONT_"):
+            return name == "WARMFRONT_MODELS" or (live and name in _PLATFORM_SETTINGS)
+        return live or not (name.startswith(_PROVIDER_VARIABLES) or name.endswith("_PROXY"))
+
+    kept = {name: value for name, value in os.environ.items() if is_kept(name.upper())}
     with _environment({**kept, "WARMFRONT_EMBEDDING_MODEL": "off"}):
         yield
 

@@ -163,6 +163,12 @@ class Runs:
                         *(seconds_in(fields, name) for name in (b"sent", b"started", b"ended")),
                     )
 
+    def open_states(self, job: str) -> set[str]:
+        """The states of the job's runs that have begun and not ended."""
+        runs = self._db.command("SMEMBERS", key("open", job))
+        states = self._db.commands([("HGET", key("run", run.decode()), "state") for run in runs])
+        return {state.decode() for state in states if state}
+
     def of_job(self, job: str) -> list[str]:
         """All of the job's runs, children included, by step and number."""
         runs = [run.decode() for run in self._db.command("SMEMBERS", key("runs", job))]

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from warmfront.orchestrator.client import Client as Client
+    from warmfront.orchestrator.files.definitions import load as load
+    from warmfront.orchestrator.files.source import FileError as FileError
     from warmfront.orchestrator.history import Message as Message
     from warmfront.orchestrator.job import Job as Job
     from warmfront.orchestrator.results import (
@@ -49,6 +51,8 @@ if TYPE_CHECKING:
         ToolPolicy as ToolPolicy,
         layer as layer,
     )
+    from warmfront.shared.store.budgets import BudgetUse as BudgetUse
+    from warmfront.shared.store.jobs import JobRecord as JobRecord
     from warmfront.shared.tools import Tool as Tool, tool as tool
     from warmfront.shared.usage import Usage as Usage
     from warmfront.shared.work import Approval as Approval
@@ -57,6 +61,8 @@ if TYPE_CHECKING:
 # Each name is loaded on first use, so that importing the package stays quick.
 _NAMES = {
     "orchestrator.client": ("Client",),
+    "orchestrator.files.definitions": ("load",),
+    "orchestrator.files.source": ("FileError",),
     "orchestrator.history": ("Message",),
     "orchestrator.job": ("Job",),
     "orchestrator.results": ("Item", "Report", "Result", "StepResult"),
@@ -94,6 +100,8 @@ _NAMES = {
         "ToolPolicy",
         "layer",
     ),
+    "shared.store.budgets": ("BudgetUse",),
+    "shared.store.jobs": ("JobRecord",),
     "shared.tools": ("Tool", "tool"),
     "shared.usage": ("Usage",),
     "shared.work": ("Approval",),

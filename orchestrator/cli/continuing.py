@@ -1,0 +1,120 @@
+"""`approve`, `reject`, `resume` and `cancel`, for a job whose process may be long gone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+
+from warmfront.orchestrator.cli import origin, terminal
+from warmfront.orchestrator.cli.exits import Exit
+from warmfront.orchestrator.cli.following import (
+    Follower,
+    Manner,
+    describe_approval,
+    describe_pending,
+)
+from warmfront.orchestrator.cli.lookup import find_job, is_stopped, stored_definition
+from warmfront.orchestrator.client import Client
+from warmfront.orchestrator.job import Job
+from warmfront.orchestrator.requests import checked
+from warmfront.shared.budget import Budget
+from warmfront.shared.errors import InvalidRequest, NotFound
+from warmfront.shared.work import Approval
+
+
+def decide(
+    id: str,
+    approval: str | None,
+    approved: bool,
+    note: str,
+    file: str | None,
+    apps: Sequence[str],
+    manner: Manner,
+) -> Exit:
+    with Client() as reader:
+        found = find_job(reader, id)
+        chosen = _pending(found, approval)
+        with _follower(reader, found, file, apps, manner) as follower:
+            # First the move, which may be refused, so that no decision is left with nobody to act.
+            if follower.take_over and is_stopped(reader, found.info()):
+                follower.take_over()
+            (follower.job.approve if approved else follower.job.reject)(chosen, note)
+            verdict = "Approved" if approved else "Rejected"
+            terminal.note(f"{verdict}: {describe_approval(chosen, command=False)}")
+            if manner.detach and origin.is_embedded() and is_stopped(reader, found.info()):
+                terminal.note(f"Nothing runs the job now. To go on: warmfront resume {found.id}")
+            return follower.to_the_end()
+
+
+def resume(
+    id: str, caps: Mapping[str, str], file: str | None, apps: Sequence[str], manner: Manner
+) -> Exit:
+    changes = {cap: None if amount.lower() == "none" else amount for cap, amount in caps.items()}
+    budget = checked(Budget, changes) if caps else None
+    if manner.detach and origin.is_embedded():
+        raise InvalidRequest("--detach needs a cluster: set WARMFRONT_REDIS_URL.")
+    with Client() as reader:
+        found = find_job(reader, id)
+        record = found.info()
+        if budget and not record.failure:
+            raise InvalidRequest(
+                f"--budget is for a failed or cancelled job, and this one is {record.status}."
+            )
+        with _follower(reader, found, file, apps, manner, budget) as follower:
+            if record.failure and follower.take_over:
+                follower.take_over()
+            elif record.failure:
+                follower.job.resume(budget=budget)
+            return follower.to_the_end()
+
+
+def cancel(id: str, *, as_json: bool) -> None:
+    with Client() as client:
+        job = find_job(client, id)
+        was_running = job.cancel()
+        if as_json:
+            terminal.say_json({"id": job.id, "cancelled": was_running, "status": job.status})
+        elif was_running:
+            terminal.say(f"Job {job.id} is cancelled.")
+        else:
+            terminal.say(f"Job {job.id} had ended already: {job.status}.")
+
+
+def _pending(job: Job, id: str | None) -> Approval:
+    pending = job.approvals()
+    matches = [approval for approval in pending if id in (None, approval.id)]
+    if not pending:
+        raise NotFound(f"Job {job.id} has no approval pending. Its status is {job.status}.")
+    if not matches:
+        raise NotFound(f"No approval {id!r} is pending. These are:\n{describe_pending(pending)}")
+    if len(matches) > 1:
+        raise InvalidRequest(
+            f"Several approvals are pending. Name one:\n{describe_pending(pending)}"
+        )
+    return matches[0]
+
+
+@contextmanager
+def _follower(
+    reader: Client,
+    found: Job,
+    file: str | None,
+    apps: Sequence[str],
+    manner: Manner,
+    budget: Budget | None = None,
+) -> Iterator[Follower]:
+    record = found.info()
+    if manner.detach or record.status == "succeeded" or not origin.is_embedded():
+        yield Follower(reader, found, manner)
+        return
+    stored = stored_definition(reader.store, record.spec)
+    with ExitStack() as stack:
+        loaded = stack.enter_context(origin.origin_of(record.spec, file, apps))
+        client = stack.enter_context(origin.client_for(loaded))
+        job = client.job(found.id)
+        yield Follower(
+            client,
+            job,
+            manner,
+            lambda: job.resume(origin.with_functions(stored, loaded), budget=budget),
+        )

@@ -1,0 +1,128 @@
+"""Where a job's functions come from, so that another process can go on with it days later.
+
+Code never travels with a job. In embedded mode `run` and `chat` therefore label it with the file,
+the modules and the folder that it began with.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from warmfront.orchestrator.client import Client
+from warmfront.orchestrator.files.definitions import Loaded, read_definition
+from warmfront.orchestrator.files.modules import defined_in
+from warmfront.orchestrator.plan import cast_of
+from warmfront.shared import limits
+from warmfront.shared.agent import Agent, schema_of
+from warmfront.shared.catalogue import Catalogue
+from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.mcp import McpServer
+from warmfront.shared.pipeline import Debate, Pipeline, Step
+from warmfront.shared.policies import Layer
+from warmfront.shared.settings import Settings
+from warmfront.shared.tools import Tool
+from warmfront.shared.work import JobSpec
+
+PREFIX = "cli."
+FILE, FOLDER, APP = f"{PREFIX}file", f"{PREFIX}folder", f"{PREFIX}app"
+C = TypeVar("C", Tool, Layer)
+
+
+def is_embedded() -> bool:
+    return Settings.load().redis_url is None
+
+
+def read_to_run(file: str, apps: Sequence[str]) -> Loaded:
+    """A cluster's workers may know models that this process does not."""
+    settings = Settings.load()
+    if settings.redis_url:
+        return read_definition(file, apps)
+    return read_definition(file, apps, Catalogue(settings.models).capabilities)
+
+
+def client_for(loaded: Loaded | None) -> Client:
+    servers = defined_in(loaded.modules, McpServer) if loaded and is_embedded() else []
+    return Client(mcp_servers=servers)
+
+
+def labels_for(loaded: Loaded, file: str, apps: Sequence[str]) -> dict[str, str]:
+    if not (is_embedded() and needs_code(loaded.definition)):
+        return {}
+    labels = {FILE: file, FOLDER: str(Path.cwd())}
+    labels |= {f"{APP}.{number}": app for number, app in enumerate(apps)}
+    fits = all(len(text) <= limits.NAME_CHARS and text.isprintable() for text in labels.values())
+    return labels if fits else {}
+
+
+@contextlib.contextmanager
+def origin_of(job: JobSpec, file: str | None, apps: Sequence[str]) -> Iterator[Loaded | None]:
+    """Unless a file is given, the block runs in the folder where the job began."""
+    if file or FILE not in job.labels:
+        yield read_definition(file, apps) if file else None
+        return
+    first_apps = [app for name, app in sorted(job.labels.items()) if name.startswith(APP)]
+    given = [str(Path(app).resolve()) if app.endswith(".py") else app for app in apps]
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(contextlib.chdir(job.labels.get(FOLDER, ".")))
+            loaded = read_definition(job.labels[FILE], given or first_apps)
+        except (InvalidRequest, OSError) as error:
+            raise InvalidRequest(
+                f"{error}\nJob {job.id} began with {job.labels[FILE]} in {job.labels.get(FOLDER)}, "
+                "and needs its tools. Nothing was changed. If they have moved, pass --file."
+            ) from None
+        yield loaded
+
+
+def needs_code(definition: Agent | Pipeline) -> bool:
+    agents = _with_delegates(cast_of(definition))
+    return any(agent.tools or agent.context.layers or agent.mcp_servers for agent in agents)
+
+
+def with_functions(stored: Agent | Pipeline, loaded: Loaded | None) -> Agent | Pipeline:
+    """The job as it was submitted, with today's functions. Other edits of its file do not count."""
+    known = list(_with_delegates(cast_of(loaded.definition))) if loaded else []
+
+    def function_for(wanted: C, agent: Agent, offered: Iterable[C]) -> C:
+        found = [one for one in offered if one.name == wanted.name]
+        origin = getattr(wanted, "origin", None)
+        found.sort(key=lambda one: getattr(one, "origin", None) != origin)
+        if not found:
+            source = f"{loaded.path} does not give it that" if loaded else "no file is known for it"
+            raise InvalidRequest(
+                f"The job's agent {agent.name!r} needs {wanted.name!r}, and {source}. Nothing was "
+                "changed. Name the file that defines the job: --file FILE or --file app.py:NAME."
+            )
+        return wanted.model_copy(update={"function": found[0].function})
+
+    def bound(agent: Agent) -> Agent:
+        namesakes = [one for one in known if one.name == agent.name]
+        tools = [tool for one in namesakes for tool in one.tools]
+        layers = [layer for one in namesakes for layer in one.context.layers]
+        own_layers = tuple(function_for(one, agent, layers) for one in agent.context.layers)
+        outputs = (one.output for one in namesakes if one.output)
+        return agent.replace(
+            tools=[function_for(tool, agent, tools) for tool in agent.tools],
+            context=agent.context.model_copy(update={"layers": own_layers}),
+            delegates=list(map(bound, agent.delegates)),
+            output=next((one for one in outputs if schema_of(one) == agent.output), agent.output),
+        )
+
+    def bound_step(step: Step | Debate) -> Step | Debate:
+        if isinstance(step, Step):
+            return step.model_copy(update={"agent": bound(step.agent)})
+        cast = {"agents": tuple(map(bound, step.agents)), "judge": step.judge and bound(step.judge)}
+        return step.model_copy(update=cast)
+
+    if isinstance(stored, Agent):
+        return bound(stored)
+    return stored.model_copy(update={"steps": tuple(map(bound_step, stored.steps))})
+
+
+def _with_delegates(agents: Iterable[Agent]) -> Iterator[Agent]:
+    for agent in agents:
+        yield agent
+        yield from _with_delegates(agent.delegates)

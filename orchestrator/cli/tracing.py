@@ -1,0 +1,59 @@
+"""`trace`: what happened in a job or a session, an event to a line."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+
+from msgspec import structs
+
+from warmfront.orchestrator.cli import terminal
+from warmfront.orchestrator.cli.lookup import find_job, find_session, require_step
+from warmfront.orchestrator.client import Client
+from warmfront.shared.events import Event
+from warmfront.shared.store import Store
+from warmfront.shared.text import shorten
+
+
+def print_trace(id: str, step: str | None, *, is_session: bool, as_json: bool) -> None:
+    with Client() as client:
+        if is_session:
+            events = iter(find_session(client, id).trace())
+        else:
+            job = find_job(client, id)
+            require_step(step, client.store.jobs.steps(job.id) or [job.info().spec.name])
+            events = _events_so_far(client.store, job.id)
+        for event in events:
+            if event.type != "text.delta" and step in (None, event.step):
+                line = terminal.as_json(structs.asdict(event), None) if as_json else _line(event)
+                terminal.say(line)
+
+
+def _events_so_far(store: Store, job: str) -> Iterator[Event]:
+    after = "0"
+    while page := store.jobs.events(job, after):
+        yield from page
+        after = page[-1].id
+
+
+def _line(event: Event) -> str:
+    number = (event.run or "").split(".", 2)[2:]
+    who = (event.step or "") + "".join(f"[{part}]" for part in number if part != "0")
+    when = f"{datetime.fromtimestamp(event.at):%H:%M:%S.%f}"[:-4]
+    return f"{when}  {terminal.one_line(who):<14} {event.type} {_details(event)}".rstrip()
+
+
+def _details(event: Event) -> str:
+    data = dict(event.data)
+    if event.type == "model.request.completed":
+        counts = (f"{name}={n}" for name, n in data["usage"].items() if n and name != "total")
+        return " ".join([data["kind"], *counts, terminal.dollars(data["usd"])])
+    if isinstance(usage := data.pop("usage", None), dict) and "usd" in usage:
+        data["usd"] = usage["usd"]
+    shown = {
+        name: f"{value:.4f}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+        for name, value in data.items()
+        if value not in (None, {}, [])
+    }
+    return " ".join(f"{name}={shorten(value, 300)}" for name, value in shown.items())

@@ -1,0 +1,1 @@
+"""Reads users' files: agents and pipelines in YAML, their tools' modules, and inputs."""

@@ -1,0 +1,51 @@
+import json
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    """Runs a script in this process, and returns what it printed."""
+    before = dict(os.environ)
+    monkeypatch.syspath_prepend(EXAMPLES)
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    yield run
+    os.environ.clear()
+    os.environ.update(before)
+
+
+def test_the_research_desk_needs_no_key(example, tmp_path):
+    out = example("research_desk.py")
+    assert out.count("Done: ") == 9
+    assert "Decision: go ahead in part" in out
+    assert not (tmp_path / "home").exists()
+
+
+def test_the_classifier_writes_its_rubric_once_and_a_second_start_is_free(example, sim, tmp_path):
+    sim.script = runpy.run_path(str(EXAMPLES / "nightly_classifier.py"))["script"]
+    output = tmp_path / "labels.jsonl"
+    for _ in range(2):
+        example("nightly_classifier.py", "--live", "--count", 40, "--output", output)
+    labels = [json.loads(line)["label"] for line in output.read_text().splitlines()]
+    assert labels == ["billing", "delivery", "defect", "returns", "account"] * 8
+    replies = [call for call in sim.calls if call.kind == "reply"]
+    assert len(replies) == 40
+    assert sum(call.cache_read == 0 for call in replies) == 1
+
+
+@pytest.mark.parametrize(("decision", "says"), [("reject", "photo"), ("approve", "Refunded $240")])
+def test_the_support_bot_refunds_only_when_approved(example, decision, says):
+    assert says in example("support_bot.py", "--decide", decision)
+    order = sys.modules["orders"].ORDERS["A-1001"]
+    assert order.pop("refunded_usd", 0) == (240 if decision == "approve" else 0)
