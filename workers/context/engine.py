@@ -74,7 +74,7 @@ class Engine:
         """The rewrite as log events, which share its price by what each frees."""
         at, draft = self._at, rewrite.draft
         if rewrite.leaving:
-            draft = draft.with_edits(COMPACTION, compact(draft.scene, rewrite.leaving, summary))
+            draft = self._compacted(draft, rewrite.leaving, summary)
             limit = min(at.threshold, at.policy.max_tokens or at.threshold, self._tokens)
             spare = max(0, limit - at.view.tokens_with(draft.scene.entries)) / at.view.scale
             draft = draft.then("rehydration", partial(rehydrate, chars=spare * CHARS_PER_TOKEN / 2))
@@ -156,23 +156,30 @@ class Engine:
     def _proposals(self, keep: _Keep) -> list[Rewrite]:
         """At most two: what the layers can do without a summary, and with one."""
         at, start = self._at, self._start(keep)
-        trimmed = (
-            start.then("thinking_cleaner", clean_thinking)
-            .then("tag_stripper", strip_reasoning_tags)
-            .then("evictor", evict_dead_content)
-            .then("masker", mask_observations)
-        )
-        for name, function in at.own_layers.items():
-            trimmed = trimmed.then(name, function, checked=True)
-        windowed = trimmed.then("history_window", trim_history)
-        proposals = [self._priced(windowed, ())] if windowed.steps else []
+        trimmed = self._tidied(start).then("history_window", trim_history)
+        proposals = [self._priced(trimmed, ())] if trimmed.steps else []
 
         paused = breaker_is_open(at.view, COMPACTION, at.now)
         if self.must_shrink or (at.policy.compaction.enabled and not paused):
             leaving = to_summarise(start.scene, keep.messages, round(keep.tokens / at.view.scale))
             if any(entry.kind in ("user", "reply") for entry in leaving):
-                proposals.append(self._priced(trimmed, leaving))
+                proposals.append(self._priced(start, leaving))
         return proposals
+
+    def _tidied(self, draft: Draft) -> Draft:
+        draft = (
+            draft.then("thinking_cleaner", clean_thinking)
+            .then("tag_stripper", strip_reasoning_tags)
+            .then("evictor", evict_dead_content)
+            .then("masker", mask_observations)
+        )
+        for name, function in self._at.own_layers.items():
+            draft = draft.then(name, function, checked=True)
+        return draft
+
+    def _compacted(self, draft: Draft, leaving: Sequence[Entry], summary: str | None) -> Draft:
+        """What stays is tidied too, since it is written again anyway."""
+        return self._tidied(draft.with_edits(COMPACTION, compact(draft.scene, leaving, summary)))
 
     def _priced(self, draft: Draft, leaving: Sequence[Entry]) -> Rewrite:
         expected = draft
@@ -181,7 +188,7 @@ class Engine:
             restored = total_tokens(entry for entry in leaving if entry.kind == "rehydration")
             tokens = summaries.expected_output(self._at.policy.compaction) + restored
             blank = "." * tokens * CHARS_PER_TOKEN
-            expected = draft.with_edits(COMPACTION, compact(draft.scene, leaving, blank))
+            expected = self._compacted(draft, leaving, blank)
         return price(self._at, draft, leaving, self._valid(expected).scene)
 
     def _valid(self, draft: Draft) -> Draft:

@@ -51,7 +51,7 @@ class Rewrite:
     """A priced proposal."""
 
     draft: Draft
-    """Its edits, short of a compaction."""
+    """Its edits. With a summary, only those that come before it."""
     leaving: Sequence[Entry]
     """What a summary must cover, as the model has seen it. Empty if none is needed."""
     tokens_after: int

@@ -166,10 +166,8 @@ class View:
         ref = self.recent.calls.get(call_signature(call))
         if ref is None:
             return None, None
-        earlier = next((entry for entry in self.entries if entry.id == ref), None)
-        return ref, bool(
-            earlier and not (earlier.edited or earlier.is_preview or earlier.reads_back)
-        )
+        whole = (e for e in self.entries if not (e.edited or e.is_preview or e.reads_back))
+        return ref, any(entry.id == ref for entry in whole)
 
     def fold(self, event: log.LogEvent, sources: Sources) -> None:
         match event:
@@ -229,7 +227,10 @@ class View:
         if call.tokens.read:
             self.unread_writes = 0
         elif before and call.at < before.at + TTL_SECONDS[before.ttl]:
-            self.unread_writes += bool(before.cached_tokens or self.unread_writes)
+            by_our_edit = self.edited_since_call and before.fingerprint.prefix == self.head.ref
+            self.unread_writes += not by_our_edit and bool(
+                before.cached_tokens or self.unread_writes
+            )
         self.last_call, self.fence_id = call, self.length
         self.intact, self.edited_since_call = len(self.entries), False
         self.ceiling = call.tokens.prompt + call.tokens.output + FRAMING_TOKENS * len(event.blocks)

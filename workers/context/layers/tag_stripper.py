@@ -23,9 +23,7 @@ def strip_reasoning_tags(scene: Scene) -> Iterator[Edit]:
 
 
 def _without_tags(reply: Entry) -> tuple[Block, ...] | None:
-    stripped = (
-        Text(_strip(b.text)) if isinstance(b, Text) else b for b in reply.blocks
-    )
+    stripped = (Text(_strip(b.text)) if isinstance(b, Text) else b for b in reply.blocks)
     blocks = tuple(b for b in stripped if not isinstance(b, Text) or b.text.strip())
     return None if blocks == reply.blocks else blocks
 
