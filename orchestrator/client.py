@@ -7,15 +7,16 @@ import json
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from typing import Any, Self, Unpack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self, Unpack, get_args
 
 from warmfront.orchestrator.backend import Backend
+from warmfront.orchestrator.custody import Custody, require_same
 from warmfront.orchestrator.embedded import Embedded
 from warmfront.orchestrator.graph.order import check
 from warmfront.orchestrator.job import Job
-from warmfront.orchestrator.plan import cast_of, encode_pipeline
+from warmfront.orchestrator.plan import encode_pipeline
 from warmfront.orchestrator.private_redis import PrivateRedis
 from warmfront.orchestrator.requests import (
     CheckedJobOptions,
@@ -116,6 +117,7 @@ class Client:
             if known is not None and tool not in known:
                 raise InvalidRequest(f"The agent has no tool {tool!r}.{did_you_mean(tool, known)}")
         setup = Setup(appended=well_formed(append_instructions), allowed_tools=allowed, repin=repin)
+        checked(CheckedMessageOptions, defaults)
 
         def send(text: str, options: MessageOptions) -> Job:
             if agent is None:
@@ -132,24 +134,32 @@ class Client:
     ) -> Job:
         if not isinstance(pipeline, Pipeline):
             raise InvalidRequest("submit takes a Pipeline. Use run for an Agent.")
+        if not isinstance(inputs, Mapping | None):
+            raise InvalidRequest(f"The inputs are a mapping by name, not {type(inputs).__name__}.")
         data = json_of("the inputs", dict(inputs or {}))
-        check(pipeline, json.loads(data))
-        job = Submission(self._backend, checked(CheckedJobOptions, options), None)
+        check(pipeline, values := json.loads(data))
+        submission = Submission(self._backend, checked(CheckedJobOptions, options), None)
         blobs = {
-            "pipeline": job.hold(encode_pipeline(pipeline, job.hold_agent)),
-            "inputs": job.hold(data),
+            "pipeline": submission.hold(encode_pipeline(pipeline, submission.hold_agent)),
+            "inputs": submission.hold(data),
         }
-        if self._embedded:
-            self._embedded.take(job.id, cast_of(pipeline))
-        job.store("pipeline", pipeline, blobs["inputs"], (), **blobs)
-        self._take_over([job.id] if "idempotency_key" in options else [])
+        with self._submitting(submission, pipeline) as job:
+            submission.store("pipeline", pipeline, values, (), **blobs)
         self._backend.waves.advance(job.id)
-        return Job(job.id, self._backend, self._embedded, pipeline)
+        return job
 
-    def job(self, id: str) -> Job:
-        """Raises `NotFound` if there is none."""
-        self.store.jobs.get(checked_name(id, "A job's id"))
-        return Job(id, self._backend, self._embedded)
+    def job(self, id: str, definition: Agent | Pipeline | None = None) -> Job:
+        """Raises `NotFound` if there is none.
+
+        With the job's agent or pipeline, typed results are instances of their models, and an
+        embedded client takes the job over if the process that began it has ended.
+        """
+        record = self.store.jobs.get(checked_name(id, "A job's id"))
+        require_same(record, definition)
+        custody = Custody(self._backend, self._embedded, id, definition)
+        if definition:
+            custody.rescue()
+        return Job(id, self._backend, custody)
 
     def jobs(
         self,
@@ -160,7 +170,9 @@ class Client:
         limit: int = 50,
         offset: int = 0,
     ) -> list[JobRecord]:
-        """Newest first."""
+        """Newest first. `running` includes the jobs that are `waiting`."""
+        if status is not None and status not in (known := get_args(JobStatus)):
+            raise InvalidRequest(f"A job's status is one of {', '.join(known)}, not {status!r}.")
         indexes = [*index_names(tenant, labels or {}), *([f"status={status}"] if status else [])]
         return self.store.jobs.records(self.store.jobs.newest(indexes, limit, offset))
 
@@ -198,36 +210,34 @@ class Client:
         if not isinstance(agent, Agent):
             raise InvalidRequest("run and session take an Agent. Use submit for a Pipeline.")
         valid = checked(CheckedMessageOptions, options)
-        job = Submission(self._backend, valid, session)
-        name, runs = run_id(job.id, 0, 0), self.store.runs
+        submission = Submission(self._backend, valid, session)
+        name, runs = run_id(submission.id, 0, 0), self.store.runs
         run = RunSpec(
             id=name,
-            job=job.id,
+            job=submission.id,
             step=agent.name,
             session=session or name,
-            agent=job.hold_agent(agent),
+            agent=submission.hold_agent(agent),
             agent_name=agent.name,
             code=("0",),
-            ask=job.ask(text, valid),
+            ask=submission.ask(text, valid),
             setup=setup,
             sequel="person" if session else "nothing",
         )
-        if self._embedded:
-            self._embedded.take(job.id, [agent])
-        ops = [runs.create(run), runs.start(job.id, 0, range(1))]
-        job.store("turn" if session else "task", agent, run.ask, ops)
-        if self._embedded and (session or valid.idempotency_key):
-            earlier = self.store.sessions.open_jobs(run.session)
-            self._take_over(
-                [other for other in earlier if other != job.id or valid.idempotency_key], agent
-            )
-        return Job(job.id, self._backend, self._embedded, agent)
+        ops = [runs.create(run), runs.start(run.job, 0, range(1))]
+        with self._submitting(submission, agent, session) as job:
+            submission.store("turn" if session else "task", agent, run.ask, ops)
+        return job
 
-    def _take_over(self, jobs: Sequence[str], agent: Agent | None = None) -> None:
-        """Jobs that a script left unfinished would otherwise wait for it for ever."""
-        if self._embedded is None:
-            return
-        for job in jobs:
-            if agent:
-                self._embedded.offer(job, [agent])
-            self._embedded.adopt(job)
+    @contextmanager
+    def _submitting(
+        self, submission: Submission, definition: Agent | Pipeline, session: str | None = None
+    ) -> Iterator[Job]:
+        """The job is stored inside. A repeat may be refused, so it brings no functions before."""
+        custody = Custody(self._backend, self._embedded, submission.id, definition)
+        repeat = submission.is_repeat
+        if not repeat:
+            custody.take()
+        yield Job(submission.id, self._backend, custody)
+        if repeat or session:
+            custody.rescue()

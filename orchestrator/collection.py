@@ -12,7 +12,7 @@ from warmfront.shared.errors import Failure
 from warmfront.shared.pipeline import Debate
 from warmfront.shared.work import Outcome, StepState
 
-NOT_STARTED = Failure("skipped", "The job stopped before this began.")
+NOT_STARTED = Failure("skipped", "It did not begin: the job stopped, or an earlier map lacks it.")
 
 
 def collected(step: AnyStep, state: StepState, outcomes: Iterable[Outcome | None]) -> StepState:
@@ -24,11 +24,11 @@ def collected(step: AnyStep, state: StepState, outcomes: Iterable[Outcome | None
         if failure is None:
             succeeded += 1
             said += [outcome.text] if outcome and isinstance(step, Debate) else []
-        elif worst is None or (failure.stops_job and not worst[1].stops_job):
+        elif worst is None or _gravity(failure) > _gravity(worst[1]):
             worst = number, failure
     state = structs.replace(state, succeeded=succeeded)
 
-    if worst:
+    if worst and (worst[1].stops_job or state.runs - succeeded > state.tolerated):
         number, failure = worst
         if state.kind == "map":
             count = f"{state.runs - succeeded:,} of {state.runs:,} items did not succeed."
@@ -39,3 +39,7 @@ def collected(step: AnyStep, state: StepState, outcomes: Iterable[Outcome | None
     if isinstance(step, Debate) and not step.judge:
         state = structs.replace(state, transcript=debates.transcript(step, said))
     return structs.replace(state, status="succeeded")
+
+
+def _gravity(failure: Failure) -> tuple[bool, bool]:
+    return failure.stops_job, failure is not NOT_STARTED

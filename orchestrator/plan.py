@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import msgspec
 
-from warmfront.orchestrator.graph import sharing
+from warmfront.orchestrator.graph import order, sharing
 from warmfront.orchestrator.graph.order import AnyStep
 from warmfront.shared.agent import Agent
 from warmfront.shared.pipeline import Debate, Pipeline, Step
@@ -35,15 +37,51 @@ class Plan:
 
     @cached_property
     def voices(self) -> dict[str, sharing.Voice]:
-        return sharing.voices(self.agents)
+        return sharing.voices(self.agents, Counter(ref for cast in self.casts for ref in cast))
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.steps)}
+
+    @cached_property
+    def depth(self) -> dict[str, int]:
+        waves = order.waves(self.pipeline)
+        return {name: depth for depth, wave in enumerate(waves) for name in wave}
+
+    @cached_property
+    def dependants(self) -> dict[str, list[AnyStep]]:
+        found: dict[str, list[AnyStep]] = {name: [] for name in self.steps}
+        for step in self.pipeline.steps:
+            for need in step.needs:
+                found[need].append(step)
+        return found
+
+    @cached_property
+    def needs(self) -> dict[str, list[str]]:
+        """The deepest first, which is the likeliest not to have ended."""
+        depth = self.depth.__getitem__
+        return {n: sorted(step.needs, key=depth, reverse=True) for n, step in self.steps.items()}
+
+    @cached_property
+    def last_use(self) -> dict[Hashable, int]:
+        """For each prefix, the depth of the last step that begins with it."""
+        return {
+            self.voices[agent].prefix: depth
+            for name, depth in self.depth.items()
+            for agent in self.cast(name)
+        }
 
     @cached_property
     def sections(self) -> dict[str, list[str]]:
         return sharing.sections(self.pipeline)
 
-    def code_number(self, step_index: int, member: int) -> int:
-        """An agent's place in `cast_of(pipeline)`."""
-        return sum(map(len, self.casts[:step_index])) + member
+    @cached_property
+    def code_numbers(self) -> list[int]:
+        """For each step, the place of its first agent in `cast_of(pipeline)`."""
+        return [0, *accumulate(map(len, self.casts))]
+
+    def cast(self, step: str) -> list[str]:
+        return self.casts[self.index[step]]
 
 
 def cast_of(definition: Agent | Pipeline) -> list[Agent]:
@@ -63,7 +101,8 @@ def encode_pipeline(pipeline: Pipeline, store_agent: Callable[[Agent], str]) -> 
 
 def decode_pipeline(data: bytes, load_agent: Callable[[str], Agent]) -> Plan:
     stored = msgspec.json.decode(data, type=_StoredPipeline)
-    agents = {ref: load_agent(ref) for ref in {ref for cast in stored.casts for ref in cast}}
+    distinct = dict.fromkeys(ref for cast in stored.casts for ref in cast)
+    agents = {ref: load_agent(ref) for ref in distinct}
     steps: list[AnyStep] = []
     for fields, refs in zip(stored.fields["steps"], stored.casts, strict=True):
         cast = [agents[ref] for ref in refs]

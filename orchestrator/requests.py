@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypedDict, TypeVar
 
+import msgspec
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -19,7 +20,7 @@ from warmfront.shared.errors import InvalidRequest, LimitExceeded, did_you_mean
 from warmfront.shared.messages import media_for
 from warmfront.shared.pipeline import Pipeline
 from warmfront.shared.scopes import job_scopes
-from warmfront.shared.store.connection import Op, pack
+from warmfront.shared.store.connection import Op
 from warmfront.shared.text import digest, well_formed, well_formed_data
 from warmfront.shared.tools import Trust
 from warmfront.shared.work import Ask, JobKind, JobSpec
@@ -30,9 +31,9 @@ M = TypeVar("M", bound=BaseModel)
 
 class JobOptions(TypedDict, total=False):
     labels: Mapping[str, str]
-    tenant: str | Tenant
-    timeout_seconds: float
-    idempotency_key: str
+    tenant: str | Tenant | None
+    timeout_seconds: float | None
+    idempotency_key: str | None
     """The same key and request again returns the first job, for as long as that is stored."""
 
 
@@ -41,10 +42,10 @@ class MessageOptions(JobOptions, total=False):
 
     attachments: Sequence[Attachment]
     metadata: Mapping[str, Any]
-    channel: str
+    channel: str | None
     retrieved: Sequence[str]
     skills: Mapping[str, str]
-    trust: Trust
+    trust: Trust | None
 
 
 class CheckedJobOptions(Definition):
@@ -107,6 +108,11 @@ class Submission:
         self._holds: dict[str, Op] = {}
         self._agents: dict[int, tuple[Agent, str]] = {}
 
+    @property
+    def is_repeat(self) -> bool:
+        """Whether its idempotency key has been used."""
+        return bool(self._options.idempotency_key and self._backend.store.jobs.records([self.id]))
+
     def hold(self, data: bytes) -> str:
         owner = f"session:{self._session}" if self._session else f"job:{self.id}"
         ref, operation = self._backend.store.blobs.hold(owner, data)
@@ -163,7 +169,8 @@ class Submission:
             timeout_seconds=options.timeout_seconds or timeout,
             **blobs,
         )
-        agreed = digest(definition.name, pack(request))[:32]
+        stated = msgspec.json.encode(request, order="sorted") if options.idempotency_key else b""
+        agreed = digest(definition.name, stated)[:32]
         self._backend.store.jobs.create(
             spec, self._backend.queue, agreed, [*self._holds.values(), *ops]
         )

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from warmfront.orchestrator.collection import NOT_STARTED
+from warmfront.orchestrator.graph.order import has_ended
 from warmfront.orchestrator.graph.templates import as_text
 from warmfront.orchestrator.values import outcomes_of, value_of
-from warmfront.shared.errors import Failure
+from warmfront.shared.agent import Agent
+from warmfront.shared.errors import Failure, InvalidRequest
 from warmfront.shared.events import Event
+from warmfront.shared.pipeline import Debate, Pipeline
 from warmfront.shared.store import Store, ledger
 from warmfront.shared.store.jobs import JobRecord
 from warmfront.shared.usage import Usage
 from warmfront.shared.work import JobStatus, Outcome, StepState, StepStatus
-
-OutputModels = Mapping[str, type[BaseModel]]
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,8 @@ def read_report(store: Store, record: JobRecord) -> Report:
     return Report(ledger.total(spent), ledger.by_name(spent), ledger.by_kind(spent), breaks)
 
 
-def read_result(store: Store, record: JobRecord, models: OutputModels) -> Result:
+def read_result(store: Store, record: JobRecord, definition: Agent | Pipeline | None) -> Result:
+    models = _output_models(definition)
     job, spent = record.spec, ledger.by_name(record.spending)
     states = {job.name: StepState(index=0, status="running", runs=1)}
     if job.kind == "pipeline":
@@ -88,14 +89,22 @@ def _step_result(
     store: Store, record: JobRecord, state: StepState, usage: Usage, model: type[BaseModel] | None
 ) -> StepResult:
     outcomes = list(outcomes_of(store, record.spec.id, state))
-    items = [_item(outcome, model, record.ended_at is not None) for outcome in outcomes]
+    # Of a debate's turns, only the judge's has the step's type.
+    judged = state.kind == "debate" and state.status == "succeeded"
+    untyped = len(outcomes) - judged if state.kind == "debate" else 0
+    over = record.ended_at is not None or has_ended(state)
+    items = [_item(one, None if n < untyped else model, over) for n, one in enumerate(outcomes)]
     status, failure = state.status, state.failure
     # A wave that was cancelled, or is still going, has not been collected.
     if status == "running" and (all(outcomes) or record.ended_at):
         failure = next((item.failure for item in items if item.failure), None)
         if state.kind == "debate":
             failure = failure or record.failure
+        elif sum(bool(item.failure) for item in items) <= state.tolerated and all(outcomes):
+            failure = None
         status = "failed" if failure else "running" if state.kind == "debate" else "succeeded"
+    elif status == "waiting" and record.ended_at:
+        status = "pending"
     if state.kind == "map":
         text = as_text([value_of(outcome) for outcome in outcomes])
         values = [None if i.failure else i.text if i.data is None else i.data for i in items]
@@ -106,10 +115,30 @@ def _step_result(
     return StepResult(status, usage, state.transcript or last.text, data, failure, turns)
 
 
-def _item(outcome: Outcome | None, model: type[BaseModel] | None, job_ended: bool) -> Item:
+def _item(outcome: Outcome | None, model: type[BaseModel] | None, is_over: bool) -> Item:
     if outcome is None:
-        return Item(failure=NOT_STARTED if job_ended else None)
+        return Item(failure=NOT_STARTED if is_over else None)
     if outcome.json is None:
         return Item(outcome.text, None, outcome.failure)
-    data = model.model_validate_json(outcome.json) if model else json.loads(outcome.json)
+    try:
+        data = model.model_validate_json(outcome.json) if model else json.loads(outcome.json)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InvalidRequest(
+            f"A stored answer does not fit {error.title}: {problem['loc']}: {problem['msg']}. "
+            "The worker did not have this model. client.job(id) reads the answers as plain JSON."
+        ) from None
     return Item(outcome.text, data)
+
+
+def _output_models(definition: Agent | Pipeline | None) -> dict[str, type[BaseModel]]:
+    if isinstance(definition, Pipeline):
+        outputs = {
+            step.name: (step.judge and step.judge.output)
+            if isinstance(step, Debate)
+            else step.output or step.agent.output
+            for step in definition.steps
+        }
+    else:
+        outputs = {definition.name: definition.output} if definition else {}
+    return {name: output for name, output in outputs.items() if isinstance(output, type)}

@@ -37,6 +37,10 @@ class Session:
     def exists(self) -> bool:
         return self._store.sessions.exists(self.id)
 
+    def job_ids(self) -> list[str]:
+        """One for each message, oldest first, for `client.job`."""
+        return self._store.sessions.jobs(self.id)
+
     def history(self) -> list[Message]:
         return list(history(self._store, self.id))
 

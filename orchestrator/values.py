@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from warmfront.orchestrator.graph.templates import follow, root_of
+import msgspec
+
+from warmfront.orchestrator.graph.templates import as_text, follow, root_of
 from warmfront.shared.store import Store
 from warmfront.shared.work import JobSpec, Outcome, StepState, run_id
 
@@ -16,39 +18,59 @@ def outcomes_of(store: Store, job: str, state: StepState) -> Iterator[Outcome | 
     return store.runs.outcomes(run_id(job, state.index, number) for number in range(state.runs))
 
 
-def value_of(outcome: Outcome | None) -> Any:
+def value_of(outcome: Outcome | None, missing: Any = None) -> Any:
     if outcome is None or outcome.failure:
-        return None
+        return missing
     return outcome.text if outcome.json is None else json.loads(outcome.json)
+
+
+def has_output(state: StepState) -> bool:
+    return state.status == "succeeded" or (state.kind == "map" and state.succeeded > 0)
+
+
+class Inputs:
+    """Only those that are asked for are parsed, since one may be a map's whole list."""
+
+    def __init__(self, store: Store, blob: str) -> None:
+        self._store, self._blob = store, blob
+        self._parsed: dict[str, Any] = {}
+
+    @cached_property
+    def _raw(self) -> dict[str, msgspec.Raw]:
+        return msgspec.json.decode(self._store.blobs.get(self._blob), type=dict[str, msgspec.Raw])
+
+    def at(self, path: str) -> Any:
+        name = root_of(path)
+        if name not in self._parsed:
+            self._parsed[name] = json.loads(bytes(self._raw[name]))
+        return follow(self._parsed[name], path)
 
 
 class Values:
     def __init__(self, store: Store, job: JobSpec, states: Mapping[str, StepState]) -> None:
-        self._store = store
-        self._job = job
-        self._states = states
+        self._store, self._job, self._states = store, job.id, states
+        self._inputs = Inputs(store, job.inputs)
         self._outputs: dict[str, Any] = {}
+        self._texts: dict[str, str] = {}
 
-    @cached_property
-    def _inputs(self) -> dict[str, Any]:
-        inputs: dict[str, Any] = json.loads(self._store.blobs.get(self._job.inputs))
-        return inputs
+    def text(self, path: str) -> str:
+        if path not in self._texts:
+            self._texts[path] = as_text(self._at(path))
+        return self._texts[path]
 
-    def at(self, path: str) -> Any:
+    def items(self, path: str, gap: Any = None) -> Any:
+        """For `map_over`. An earlier map's failed items keep their places, as gaps."""
+        if path in self._states and (state := self._states[path]).kind == "map":
+            return [value_of(one, gap) for one in outcomes_of(self._store, self._job, state)]
+        return self._at(path)
+
+    def _at(self, path: str) -> Any:
         name = root_of(path)
         if name not in self._states:
-            return follow(self._inputs[name], path)
-        state = self._states[name]
-        if state.status != "succeeded" and not (state.kind == "map" and state.succeeded):
+            return self._inputs.at(path)
+        if not has_output(state := self._states[name]):
             return f"[Step {name!r} did not succeed, so it has no output.]"
         if name not in self._outputs:
-            values = [value_of(one) for one in outcomes_of(self._store, self._job.id, state)]
+            values = [value_of(one) for one in outcomes_of(self._store, self._job, state)]
             self._outputs[name] = values if state.kind == "map" else state.transcript or values[-1]
         return follow(self._outputs[name], path)
-
-    def items(self, path: str) -> Any:
-        """For `map_over`. Failed items of an earlier map are left out."""
-        value, state = self.at(path), self._states.get(path)
-        if state and state.kind == "map" and isinstance(value, list):
-            return [item for item in value if item is not None]
-        return value

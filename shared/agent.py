@@ -19,7 +19,7 @@ from pydantic import (
 
 from warmfront.shared import limits
 from warmfront.shared.budget import Budget
-from warmfront.shared.definition import Definition, Name, Prose
+from warmfront.shared.definition import Definition, Many, Name, Prose
 from warmfront.shared.policies import CachePolicy, ContextPolicy, ToolPolicy
 from warmfront.shared.schemas import checked_schema
 from warmfront.shared.tools import Tool, tool
@@ -45,10 +45,10 @@ class Agent(Definition):
     """Instructions of this agent alone, placed after all that it shares with others."""
     description: Prose = ""
     """What an agent that can delegate to this one is told about it."""
-    tools: Annotated[tuple[Tool, ...], Field(max_length=limits.TOOLS)] = ()
-    mcp_servers: tuple[Name, ...] = ()
+    tools: Annotated[Many[Tool], Field(max_length=limits.TOOLS)] = ()
+    mcp_servers: Many[Name] = ()
     """Names of servers that the workers declare."""
-    delegates: tuple[Agent, ...] = ()
+    delegates: Many[Agent] = ()
     output: OutputType | None = None
     output_retries: NonNegativeInt = 2
 

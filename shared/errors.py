@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
+
+if TYPE_CHECKING:
+    from warmfront.orchestrator.results import Result
 
 FailureKind = Literal[
     "budget",
@@ -83,7 +86,7 @@ class JobFailed(WarmfrontError):
     def __init__(self, failure: Failure, result: Any = None) -> None:
         super().__init__(failure.message)
         self.failure = failure
-        self.result = result
+        self.result: Result = result
 
 
 class BudgetExceeded(JobFailed):

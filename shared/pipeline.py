@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, NonNegativeInt
 
 from warmfront.shared.agent import Agent, OutputType
 from warmfront.shared.budget import Budget, StatedBudget
-from warmfront.shared.definition import Definition, Name, Prose, Seconds
+from warmfront.shared.definition import Definition, Many, Name, Prose, Seconds
 from warmfront.shared.limits import PIPELINE_STEPS
 
 Barrier = Literal["all", "majority", "best-effort"]
@@ -19,7 +20,7 @@ class BaseStep(Definition):
     name: StepName
     task: Prose
     """A template: `{{input}}`, `{{step}}` and `{{step.field}}` are filled in, once."""
-    needs: tuple[str, ...] = ()
+    needs: Annotated[Many[str], AfterValidator(lambda needs: tuple(dict.fromkeys(needs)))] = ()
     barrier: Barrier = "all"
     """How many of `needs` must succeed for this step to run."""
     retries: Annotated[int, Field(ge=0, le=10)] = 0
@@ -38,9 +39,30 @@ class Step(BaseStep):
     agent: Agent
     output: OutputType | None = None
     """Overrides the agent's."""
-    map_over: str | None = None
+    map_over: Annotated[str, Field(pattern=r"\w")] | None = None
     """An input or earlier step, or a field of one. The task sees `{{item}}` and `{{index}}`."""
     concurrency: Annotated[int, Field(gt=0, le=1000)] = 16
+    max_failed_items: NonNegativeInt = 0
+    """How many items of a map may fail while the step still succeeds."""
+
+    if TYPE_CHECKING:  # Type checkers would otherwise insist on name=.
+
+        def __init__(
+            self,
+            name: str,
+            *,
+            agent: Agent,
+            task: str,
+            needs: Sequence[str] = ...,
+            barrier: Barrier = ...,
+            retries: int = ...,
+            timeout_seconds: float | None = ...,
+            approval: bool = ...,
+            output: OutputType | None = ...,
+            map_over: str | None = ...,
+            concurrency: int = ...,
+            max_failed_items: int = ...,
+        ) -> None: ...
 
     @property
     def cast(self) -> list[Agent]:
@@ -50,9 +72,26 @@ class Step(BaseStep):
 class Debate(BaseStep):
     """Agents answer one another in turn. The output is the judge's verdict, or the transcript."""
 
-    agents: Annotated[tuple[Agent, ...], Field(min_length=2, max_length=20)]
+    agents: Annotated[Many[Agent], Field(min_length=2, max_length=20)]
     rounds: Annotated[int, Field(gt=0, le=20)] = 2
     judge: Agent | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            name: str,
+            *,
+            agents: Sequence[Agent],
+            task: str,
+            rounds: int = ...,
+            judge: Agent | None = ...,
+            needs: Sequence[str] = ...,
+            barrier: Barrier = ...,
+            retries: int = ...,
+            timeout_seconds: float | None = ...,
+            approval: bool = ...,
+        ) -> None: ...
 
     @property
     def cast(self) -> list[Agent]:
@@ -60,10 +99,10 @@ class Debate(BaseStep):
 
 
 class Pipeline(Definition):
-    """Steps that run in waves, each as soon as the steps that it needs have ended."""
+    """Steps that run in waves. A wave is all the steps whose needs have ended."""
 
     name: Name
-    steps: Annotated[tuple[Step | Debate, ...], Field(min_length=1, max_length=PIPELINE_STEPS)]
+    steps: Annotated[Many[Step | Debate], Field(min_length=1, max_length=PIPELINE_STEPS)]
     brief: Prose = ""
     """Shown to every step, ahead of its task. A template over the inputs."""
     budget: StatedBudget = Field(default_factory=Budget.unlimited)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from warmfront.shared.definition import Definition, Name, Prose
+from warmfront.shared.definition import Definition, Many, Name, Prose
 
 Ttl = Literal["5m", "1h"]
 TTL_SECONDS: dict[Ttl, float] = {"5m": 300.0, "1h": 3600.0}
@@ -82,7 +82,7 @@ class ContextPolicy(Definition):
     inline_limit_chars: Annotated[int, Field(ge=500)] = 100_000
     """No result is shown whole above this size, even with editing off."""
 
-    layers: tuple[Layer, ...] = ()
+    layers: Many[Layer] = ()
 
 
 class CachePolicy(Definition):
@@ -104,8 +104,8 @@ class ToolPolicy(Definition):
     defer_above_tokens: NonNegativeInt | None = 6_000
     """Larger sets of definitions are deferred. `None` never defers by size."""
     lean: bool | Literal["auto"] = "auto"
-    always_load: tuple[str, ...] = ()
-    never_load: tuple[str, ...] = ()
+    always_load: Many[str] = ()
+    never_load: Many[str] = ()
     """Names or shell-style patterns, like `always_load`. These are only ever discovered."""
     tier: Tier | None = None
     """Unset, it follows from the catalogue."""

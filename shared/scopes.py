@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import get_args
 
 from warmfront.shared.agent import Agent
 from warmfront.shared.budget import Budget, Scope, ScopeKind, Tenant
+from warmfront.shared.errors import Failure
 from warmfront.shared.pipeline import Pipeline
 from warmfront.shared.work import JobSpec, RunSpec
 
 Caps = dict[str, float]
+Changes = Mapping[str, float | None]
+"""The caps that resumes have set or lifted, each under `KIND:CAP`."""
 
 
 def job_scopes(
@@ -25,9 +29,29 @@ def job_scopes(
     )
 
 
-def scopes_of_job(job: JobSpec, changes: Mapping[str, float | None], own: Budget) -> list[Scope]:
+def changes_for_resume(
+    job: JobSpec, failure: Failure | None, budget: Budget | None, own: Budget
+) -> dict[str, float | None]:
+    """A stated cap goes to the scope whose cap of that name stopped the job, or else to the
+    job's own agent or pipeline. `None` lifts it from all but the deployment, whose caps become
+    `own`, the resuming client's.
+    """
+    stopped = failure.details if failure and failure.kind == "budget" else {}
+    per_run, rolling = ("job", "pipeline") if job.kind == "pipeline" else ("run", "agent")
+    changes: dict[str, float | None] = {}
+    for cap, limit in (budget.model_dump(exclude_unset=True) if budget else {}).items():
+        if limit is None:
+            changes.update({f"{kind}:{cap}": None for kind in get_args(ScopeKind)})
+        elif stopped.get("cap") == cap:
+            changes[f"{stopped['scope']}:{cap}"] = limit
+        else:
+            changes[f"{per_run if cap.endswith('_run') else rolling}:{cap}"] = limit
+    return {**changes, **{f"deployment:{cap}": limit for cap, limit in own}}
+
+
+def scopes_of_job(job: JobSpec, changes: Changes, own: Budget) -> list[Scope]:
     """With the caps that a resume changed, and this worker's budget for the deployment."""
-    stated = next(scope.caps for scope in job.scopes if scope.kind == "deployment")
+    stated = next(_changed(s, changes).caps for s in job.scopes if s.kind == "deployment")
     deployment = _tightest([stated, own.caps()])
     scopes = [Scope("deployment", "all", _rolling(deployment))]
     for scope in (_changed(s, changes) for s in job.scopes if s.kind != "deployment"):
@@ -36,7 +60,7 @@ def scopes_of_job(job: JobSpec, changes: Mapping[str, float | None], own: Budget
     return scopes
 
 
-def agent_scope(agent: Agent, changes: Mapping[str, float | None]) -> Scope:
+def agent_scope(agent: Agent, changes: Changes) -> Scope:
     return _changed(Scope("agent", agent.name, _rolling(agent.budget.caps())), changes)
 
 
@@ -47,7 +71,7 @@ def lineage(run: RunSpec, agent: Agent) -> tuple[Scope, ...]:
 
 
 def scopes_of(
-    run: RunSpec, agent: Agent, job: JobSpec, changes: Mapping[str, float | None], own: Budget
+    run: RunSpec, agent: Agent, job: JobSpec, changes: Changes, own: Budget
 ) -> list[Scope]:
     # An agent that delegates to a namesake must not be charged twice.
     merged: dict[tuple[str, str], Scope] = {}
@@ -58,8 +82,8 @@ def scopes_of(
     return [*merged.values(), *scopes_of_job(job, changes, own)]
 
 
-def _changed(scope: Scope, changes: Mapping[str, float | None]) -> Scope:
-    caps = {name: changes.get(name, cap) for name, cap in scope.caps.items()}
+def _changed(scope: Scope, changes: Changes) -> Scope:
+    caps = {n: changes.get(f"{scope.kind}:{n}", scope.caps.get(n)) for n in Budget.model_fields}
     return Scope(scope.kind, scope.name, {n: cap for n, cap in caps.items() if cap is not None})
 
 

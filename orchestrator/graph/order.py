@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import graphlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import reduce
+from operator import or_
 from typing import Any
 
-from warmfront.orchestrator.graph.templates import ITEM_NAMES, follow, paths_in, root_of
+from warmfront.orchestrator.graph.templates import (
+    GAP,
+    ITEM_NAMES,
+    follow,
+    item_text,
+    paths_in,
+    root_of,
+)
 from warmfront.shared import limits
 from warmfront.shared.agent import schema_of
 from warmfront.shared.errors import InvalidRequest, did_you_mean
@@ -58,11 +67,10 @@ def map_source(step: AnyStep) -> str | None:
 def check(pipeline: Pipeline, inputs: Mapping[str, Any] | None) -> None:
     """With no inputs, only what can be checked without them."""
     steps = {step.name: step for step in pipeline.steps}
-    ancestors: dict[str, set[str]] = {}
+    bits = {name: 1 << number for number, name in enumerate(steps)}
+    ancestors: dict[str, int] = {}
     for name in (name for wave in waves(pipeline) for name in wave):
-        ancestors[name] = set(steps[name].needs).union(
-            *map(ancestors.__getitem__, steps[name].needs)
-        )
+        ancestors[name] = reduce(or_, (ancestors[n] | bits[n] for n in steps[name].needs), 0)
     if clash := sorted(steps.keys() & (inputs or {}).keys()):
         raise InvalidRequest(f"{clash[0]!r} is both an input and a step. Rename one of them.")
     for path in paths_in(pipeline.brief):
@@ -73,33 +81,42 @@ def check(pipeline: Pipeline, inputs: Mapping[str, Any] | None) -> None:
     for step in pipeline.steps:
         if not step.task.strip():
             raise StepError(step.name, "task", "its task is empty.")
-        source = map_source(step)
-        uses = [
-            ("task", p) for p in paths_in(step.task) if not (source and root_of(p) in ITEM_NAMES)
-        ]
-        for field, path in [*uses, *([("map_over", source)] if source else [])]:
+        source, named = map_source(step), values_named(step)
+        if source and len(named) == len(paths_in(step.task)):
+            raise StepError(step.name, "task", "a map's task must use {{item}} or {{index}}.")
+        uses = [("task", path) for path in named] + ([("map_over", source)] if source else [])
+        for field, path in uses:
+            root = root_of(path)
             try:
-                if root_of(path) in steps:
-                    _check_output(path, steps[root_of(path)], ancestors[step.name])
-                else:
+                if root not in steps:
                     value = _input_at(path, inputs, steps)
                     if field == "map_over" and inputs is not None:
                         check_items(step, value)
+                elif ancestors[step.name] & bits[root]:
+                    _check_output(path, steps[root], as_list=field == "map_over")
+                else:
+                    raise InvalidRequest(f"it uses {root!r}, so it must list that step in needs.")
             except InvalidRequest as error:
                 raise StepError(step.name, field, str(error)) from None
+
+
+def values_named(step: AnyStep) -> list[str]:
+    """The inputs and outputs that its task names."""
+    own = ITEM_NAMES if map_source(step) else ()
+    return [path for path in paths_in(step.task) if root_of(path) not in own]
 
 
 def check_items(step: AnyStep, items: Any) -> None:
     if not isinstance(items, list):
         raise InvalidRequest(f"map_over needs a list, and {map_source(step)!r} is not one.")
     limits.require_within("items in a map", len(items), limits.MAP_ITEMS)
-    paths = [path for path in paths_in(step.task) if path.startswith("item.")]
-    for index, item in enumerate(items if paths else ()):
+    paths = [path for path in paths_in(step.task) if root_of(path) in ITEM_NAMES]
+    for index, item in enumerate(items):
         try:
-            for path in paths:
-                follow(item, path)
+            size = 0 if item is GAP else sum(len(item_text(p, index, item)) for p in paths)
+            limits.require_within("characters in an item", size, limits.MESSAGE_CHARS)
         except InvalidRequest as error:
-            raise InvalidRequest(f"at index {index} of {map_source(step)!r}, {error}") from None
+            raise InvalidRequest(f"at index {index} of {map_source(step)!r}: {error}") from None
 
 
 def _input_at(path: str, inputs: Mapping[str, Any] | None, steps: Mapping[str, AnyStep]) -> Any:
@@ -113,18 +130,28 @@ def _input_at(path: str, inputs: Mapping[str, Any] | None, steps: Mapping[str, A
     return follow(inputs[name], path)
 
 
-def _check_output(path: str, source: AnyStep, ancestors: set[str]) -> None:
-    if source.name not in ancestors:
-        raise InvalidRequest(f"it uses {source.name!r}, so it must list that step in needs.")
-    field = [*path.split("."), None][1]
-    if field is None or map_source(source):
+def _check_output(path: str, source: AnyStep, *, as_list: bool) -> None:
+    """As far as the step's output type tells."""
+    fields = path.split(".")[1:]
+    if map_source(source):
+        if fields and not fields[0].isdecimal():
+            raise InvalidRequest(f"it uses {path!r}, and the output of a map is a list.")
         return
     speaker = source.judge if isinstance(source, Debate) else source.cast[0]
     if speaker is None or speaker.output is None:
-        raise InvalidRequest(f"it uses {path!r}, and {source.name!r} has no output type.")
-    fields = schema_of(speaker.output).get("properties")
-    if fields and field not in fields:
-        raise InvalidRequest(f"{source.name} has no field {field!r}.{did_you_mean(field, fields)}")
+        if fields or as_list:
+            what = "maps over" if as_list else "uses"
+            raise InvalidRequest(f"it {what} {path!r}, and {source.name!r} has no output type.")
+        return
+    schema, reached = schema_of(speaker.output), source.name
+    for field in fields:
+        known = schema.get("properties")
+        if known and field not in known:
+            raise InvalidRequest(f"{reached} has no field {field!r}.{did_you_mean(field, known)}")
+        schema = known[field] if known and isinstance(known[field], dict) else {}
+        reached += f".{field}"
+    if as_list and "array" not in schema.get("type", "array"):
+        raise InvalidRequest(f"map_over needs a list, and {path!r} is not one.")
 
 
 def has_ended(state: StepState) -> bool:
@@ -143,7 +170,7 @@ def barrier_is_met(step: AnyStep, states: Mapping[str, StepState]) -> bool:
     return met > len(needs) / 2 if step.barrier == "majority" else met > 0
 
 
-def tolerates_failure_of(pipeline: Pipeline, name: str) -> bool:
-    """Whether the job goes on: by its policy, or because all that need the step can do without."""
-    barriers = {step.barrier for step in pipeline.steps if name in step.needs}
+def tolerates_failure(pipeline: Pipeline, dependants: Collection[AnyStep]) -> bool:
+    """Whether the job goes on: by its policy, or because all that need a step can do without."""
+    barriers = {step.barrier for step in dependants}
     return pipeline.on_failure == "continue" or bool(barriers and "all" not in barriers)

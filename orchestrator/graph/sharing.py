@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from warmfront.orchestrator.graph.order import AnyStep, map_source
-from warmfront.orchestrator.graph.templates import ITEM_NAMES, paths_in, root_of
+from warmfront.orchestrator.graph.order import AnyStep, map_source, values_named
+from warmfront.orchestrator.graph.templates import root_of
 from warmfront.shared.agent import Agent
 from warmfront.shared.pipeline import Pipeline
 from warmfront.shared.text import digest
@@ -16,7 +16,9 @@ from warmfront.shared.text import digest
 BRIEF = "{brief}"
 OPENING_CHARS = 200
 """Agents whose instructions agree this far are taken to share a beginning."""
-CUTS = 2
+GROUPING_DEPTH = 4
+READS_BY_OTHER_JOBS = 0.25
+"""Gives weight to instructions that only one step of this job uses."""
 _BEFORE_INSTRUCTIONS = {"model", "tools", "mcp_servers", "tool_policy", "thinking", "effort"}
 
 
@@ -33,20 +35,47 @@ class Voice(NamedTuple):
         return self.family, self.common
 
 
-def voices(agents: Mapping[str, Agent]) -> dict[str, Voice]:
-    """Each agent's system text, cut where it parts from those that begin like it."""
-    alike: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+def voices(agents: Mapping[str, Agent], uses: Mapping[str, int]) -> dict[str, Voice]:
+    """Each agent's system text, cut where it parts from those that it is best grouped with."""
+    families: dict[str, dict[str, str]] = defaultdict(dict)
     for ref, agent in agents.items():
         roster = [one.name + one.description for one in agent.delegates]
         family = digest(agent.model_dump_json(include=_BEFORE_INSTRUCTIONS), *roster)
-        alike[family, agent.system_text[:OPENING_CHARS]][ref] = agent.system_text
+        families[family][ref] = agent.instructions if agent.instructions.strip() else ""
     found = {}
-    for (family, _), texts in alike.items():
-        cut = _common_length(set(texts.values()))
-        for ref, text in texts.items():
-            own_cut = min(cut, len(agents[ref].instructions)) if agents[ref].role else cut
-            found[ref] = Voice(family, text[:own_cut], text[own_cut:])
+    for family, instructions in families.items():
+        for group in _split(instructions, uses, 0, GROUPING_DEPTH):
+            texts = {ref: agents[ref].system_text for ref in group.refs}
+            # With no role and nothing to part from, an output's schema is shared too.
+            whole = len(set(texts.values())) == 1 and not any(agents[ref].role for ref in texts)
+            for ref, text in texts.items():
+                cut = len(text) if whole else group.chars
+                found[ref] = Voice(family, text[:cut], text[cut:])
     return found
+
+
+class _Group(NamedTuple):
+    refs: list[str]
+    chars: int
+    """How much of their instructions they share."""
+    saving: float
+
+
+def _split(
+    texts: Mapping[str, str], uses: Mapping[str, int], start: int, depth: int
+) -> list[_Group]:
+    """Those that go on alike from `start` form one group, unless smaller ones save more."""
+    alike: dict[str, dict[str, str]] = defaultdict(dict)
+    for ref, text in texts.items():
+        alike[text[start : start + OPENING_CHARS]][ref] = text
+    groups = []
+    for members in alike.values():
+        distinct = set(members.values())
+        chars, reads = _common_length(distinct), sum(map(uses.__getitem__, members)) - 1
+        together = _Group(list(members), chars, chars * (reads + READS_BY_OTHER_JOBS))
+        apart = _split(members, uses, chars, depth - 1) if depth and len(distinct) > 1 else []
+        groups += apart if sum(group.saving for group in apart) > together.saving else [together]
+    return groups
 
 
 def _common_length(texts: set[str]) -> int:
@@ -74,10 +103,9 @@ def sections(pipeline: Pipeline) -> dict[str, list[str]]:
 
 
 def _values_used(step: AnyStep) -> list[str]:
-    source = map_source(step)
-    named = [path for path in paths_in(step.task) if not (source and root_of(path) in ITEM_NAMES)]
+    source, named = map_source(step), values_named(step)
     roots = {root_of(path) for path in [*named, source or ""]}
-    return [*named, *(need for need in dict.fromkeys(step.needs) if need not in roots)]
+    return [*named, *(need for need in step.needs if need not in roots)]
 
 
 class Readers:
@@ -89,11 +117,10 @@ class Readers:
             for opening in _openings(prefix, names):
                 self._counts[opening] += runs
 
-    def cuts(self, prefix: Hashable, names: Sequence[str]) -> tuple[int, ...]:
-        """The points after which some of the other readers part from this prompt."""
+    def partings(self, prefix: Hashable, names: Sequence[str]) -> list[int]:
+        """After how many of these sections some of the other readers part from them."""
         counts = [*(self._counts[opening] for opening in _openings(prefix, names)), 0]
-        parting = [n for n in range(1, len(names) + 1) if counts[n] > max(1, counts[n + 1])]
-        return tuple(parting[-CUTS:])
+        return [n for n in range(1, len(names) + 1) if counts[n] > max(1, counts[n + 1])]
 
     def shares_prefix(self, prefix: Hashable) -> bool:
         return self._counts[hash((prefix,))] > 1

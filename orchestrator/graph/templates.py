@@ -8,8 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from warmfront.shared.errors import InvalidRequest, did_you_mean
+from warmfront.shared.text import well_formed
 
 ITEM_NAMES = ("item", "index")
+GAP = object()
+"""In a map over a map, the place of an item that failed in the first."""
+LEAD_IN_CHARS = 200
 _PLACEHOLDER = re.compile(r"\\(\{\{)|\{\{\s*(\w[\w-]*(?:\.[\w-]+)*)\s*\}\}")
 
 
@@ -27,10 +31,11 @@ def fill(template: str, text_for: Callable[[str], str]) -> str:
 
 
 def split_before_item(template: str) -> tuple[str, str]:
-    """The whole lines that are the same for every item of a map, and the rest."""
+    """What is the same for every item of a map, and the rest. A short line stays whole."""
     for match in _PLACEHOLDER.finditer(template):
         if match[2] and root_of(match[2]) in ITEM_NAMES:
             cut = template.rfind("\n", 0, match.start()) + 1
+            cut = cut if match.start() - cut <= LEAD_IN_CHARS else match.start()
             return template[:cut], template[cut:]
     return "", template
 
@@ -50,5 +55,9 @@ def follow(value: Any, path: str) -> Any:
     return value
 
 
+def item_text(path: str, index: int, item: Any) -> str:
+    return as_text(follow(index if root_of(path) == "index" else item, path))
+
+
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return well_formed(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))

@@ -181,6 +181,7 @@ def _exceeded(
         moment = datetime.fromtimestamp(frees_at, UTC)
         message += f"Enough frees at {moment:%Y-%m-%d %H:%M} UTC; resume the job then."
     else:
-        message += "Waiting will not free enough: resume with a larger budget, or lower max_tokens."
+        remedy = "raise WARMFRONT_BUDGET" if scope.kind == "deployment" else "give a larger budget"
+        message += f"Waiting will not free enough: {remedy} and resume, or lower max_tokens."
     details = {"scope": scope.kind, "name": scope.name, "cap": cap, "limit": scope.caps[cap]}
     return Failure("budget", message, {**details, "used": used, "frees_at": frees_at})

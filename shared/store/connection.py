@@ -6,7 +6,7 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib import resources
 from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import urlsplit
@@ -62,11 +62,6 @@ def op(operation: str, /, **arguments: Any) -> Op:
 
 def unpack(data: bytes, kind: type[T]) -> T:
     return msgspec.msgpack.decode(data, type=kind)
-
-
-def pairs(flat: Sequence[bytes]) -> Iterator[tuple[str, bytes]]:
-    """The fields of a hash, as Lua lists them."""
-    return zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True)
 
 
 def milliseconds(seconds: float | None) -> int | None:

@@ -20,7 +20,8 @@ from warmfront.shared.store.connection import (
     unpack,
 )
 from warmfront.shared.store.keys import key
-from warmfront.shared.store.runs import Lease, seconds_in
+from warmfront.shared.store.runs import Lease, changed_caps, seconds_in
+from warmfront.shared.usage import Usage
 from warmfront.shared.work import (
     Approval,
     Decision,
@@ -41,6 +42,19 @@ class JobRecord(Struct, frozen=True):
     ended_at: float | None
     spending: ledger.Breakdown
     """By step and kind of call."""
+    changed_caps: dict[str, float | None] = {}
+
+    @property
+    def id(self) -> str:
+        return self.spec.id
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def usage(self) -> Usage:
+        return ledger.total(self.spending)
 
 
 def index_names(tenant: str | None, labels: Mapping[str, str]) -> list[str]:
@@ -214,4 +228,5 @@ def _record(fields: dict[bytes, bytes], spending: dict[bytes, bytes], waits: int
         created_at=int(fields[b"created"]) / 1000,
         ended_at=seconds_in(fields, b"ended"),
         spending=ledger.breakdown(spending),
+        changed_caps=changed_caps(fields.get(b"budget")),
     )

@@ -5,11 +5,18 @@ from __future__ import annotations
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar, get_args
 
 from warmfront.shared.errors import Failure
-from warmfront.shared.store.connection import Connection, Op, Ticket, op, pack, pairs, unpack
+from warmfront.shared.events import Event
+from warmfront.shared.store import ledger
+from warmfront.shared.store.connection import Connection, Op, Ticket, op, pack, unpack
+from warmfront.shared.store.keys import key
 from warmfront.shared.store.runs import changed_caps
-from warmfront.shared.work import Decision, JobSpec, JobStatus, StepState
+from warmfront.shared.usage import CallKind, Usage
+from warmfront.shared.work import Decision, Frontier, JobSpec, JobStatus, StepState
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -20,8 +27,8 @@ class Interlude:
     job: JobSpec
     budget: dict[str, float | None]
     resumed: bool
-    steps: dict[str, StepState]
-    decisions: dict[str, Decision]
+    frontier: Frontier | None
+    """Nothing, before the first wave."""
 
 
 class Pipelines:
@@ -37,15 +44,37 @@ class Pipelines:
         answer = self._db.one("begin_advance", job=job, token=token)
         if not answer:
             return None
-        spec, budget, resumed, steps, decisions = answer
+        spec, budget, resumed, frontier = answer
         return Interlude(
             token,
             unpack(spec, JobSpec),
             changed_caps(budget),
             bool(resumed),
-            {name: unpack(packed, StepState) for name, packed in pairs(steps)},
-            {name: unpack(packed, Decision) for name, packed in pairs(decisions)},
+            unpack(frontier, Frontier) if frontier else None,
         )
+
+    def steps(self, job: str, names: Sequence[str]) -> dict[str, StepState]:
+        return self._read(key("steps", job), names, StepState)
+
+    def decisions(self, job: str, approvals: Sequence[str]) -> dict[str, Decision]:
+        return self._read(key("decisions", job), approvals, Decision)
+
+    def spending(self, job: str, steps: Sequence[str]) -> dict[str, Usage]:
+        kinds, counters = get_args(CallKind), Usage.__struct_fields__
+        names = [f"{s}|{kind}|{counter}" for s in steps for kind in kinds for counter in counters]
+        fields = self._fields(key("ledger", f"job:{job}"), names)
+        return ledger.by_name(ledger.breakdown({n.encode(): v for n, v in fields.items()}))
+
+    def breaks(self, job: str, start: int) -> list[Event]:
+        return [unpack(e, Event) for e in self._db.command("LRANGE", key("breaks", job), start, -1)]
+
+    def _read(self, name: str, fields: Sequence[str], kind: type[T]) -> dict[str, T]:
+        return {field: unpack(packed, kind) for field, packed in self._fields(name, fields).items()}
+
+    def _fields(self, name: str, fields: Sequence[str]) -> dict[str, bytes]:
+        """Those that the hash has."""
+        values = self._db.command("HMGET", name, *fields) if fields else []
+        return {field: value for field, value in zip(fields, values, strict=True) if value}
 
     def prepare(self, interlude: Interlude, ops: Sequence[Op] = ()) -> None:
         """Renew the lock, and store what the next wave will need."""
@@ -58,17 +87,18 @@ class Pipelines:
     def commit(
         self,
         interlude: Interlude,
-        steps: Mapping[str, StepState],
+        changed: Mapping[str, StepState],
+        frontier: Frontier,
         ops: Sequence[Op],
         status: JobStatus | None = None,
         failure: Failure | None = None,
     ) -> list[Ticket]:
         """Store the steps' states and unlock, ending the job if a status is given."""
-        changed = {n: pack(state) for n, state in steps.items() if state != interlude.steps.get(n)}
         end = op(
             "end_advance",
             job=interlude.job.id,
-            steps=changed,
+            steps={name: pack(state) for name, state in changed.items()},
+            frontier=pack(frontier),
             status=status,
             failure=failure and pack(failure),
         )

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import Any
 
+from warmfront.shared.errors import Failure
+from warmfront.shared.limits import DELEGATION_WIDTH
 from warmfront.shared.messages import ToolCall
 from warmfront.shared.scopes import lineage
 from warmfront.shared.store.connection import Op
 from warmfront.shared.text import digest, tagged
-from warmfront.shared.work import Ask, RunSpec
+from warmfront.shared.tools import DELEGATE
+from warmfront.shared.work import Ask, Outcome, RunSpec, Setup
+from warmfront.workers.context.recent import real_call
+from warmfront.workers.outcomes import Halt
 from warmfront.workers.tools.results import Result, refused
 from warmfront.workers.work import Work
 
@@ -19,19 +25,39 @@ def delegate(work: Work, call: ToolCall) -> Result | None:
     assert lease
     if gone := [task["agent"] for task in tasks if not work.agent.delegate(task["agent"])]:
         return refused(f"{gone[0]} is no longer available.")
+    if len(tasks) + _tasks_before(work, call) > DELEGATION_WIDTH:
+        return refused(f"at most {DELEGATION_WIDTH} tasks can be delegated at a time.")
     stem = f"{work.run.id}.{digest(call.id, str(work.view.fence_id))[:8]}"
     children = [f"{stem}-{number}" for number in range(len(tasks))]
     store.db.run(*_creation(work, children, call.input), store.runs.spawn(lease, children))
 
-    outcomes = list(store.runs.outcomes(children))
-    parts, failures = [], 0
-    for task, outcome in zip(tasks, outcomes, strict=True):
-        if outcome is None:
-            return None
-        failures += bool(outcome.failure)
-        text = f"Failed: {outcome.failure.message}" if outcome.failure else outcome.text
-        parts.append(tagged("answer", f"From {task['agent']}:\n{text}"))
-    return Result("\n".join(parts), is_error=failures == len(tasks))
+    outcomes = [outcome for outcome in store.runs.outcomes(children) if outcome]
+    if len(outcomes) < len(children):
+        return None
+    failures = [outcome.failure for outcome in outcomes if outcome.failure]
+    for failure in failures:
+        # The call stays open, so that a resume runs these children again.
+        if failure.stops_job or _is_a_cap_above(work, failure):
+            raise Halt(failure)
+    parts = (_answer(task["agent"], one) for task, one in zip(tasks, outcomes, strict=True))
+    return Result("\n".join(parts), is_error=len(failures) == len(tasks))
+
+
+def _tasks_before(work: Work, call: ToolCall) -> int:
+    """In the same reply. Those calls have been admitted, or they would not be open."""
+    calls = map(real_call, work.view.open_calls.values())
+    earlier = takewhile(lambda other: other.id != call.id, calls)
+    return sum(len(other.input["tasks"]) for other in earlier if other.name == DELEGATE)
+
+
+def _is_a_cap_above(work: Work, failure: Failure) -> bool:
+    shared = {scope.name for scope in work.scopes if scope.kind == "run"}
+    return failure.kind == "budget" and failure.details["name"] in shared
+
+
+def _answer(agent: str, outcome: Outcome) -> str:
+    text = f"Failed: {outcome.failure.message}" if outcome.failure else outcome.text
+    return tagged("answer", f"From {agent}:\n{text}")
 
 
 def _creation(work: Work, children: list[str], arguments: dict[str, Any]) -> list[Op]:
@@ -47,13 +73,18 @@ def _creation(work: Work, children: list[str], arguments: dict[str, Any]) -> lis
     context = arguments.get("context", "").strip()
     shared = (held(tagged("context", context)),) if context else ()
     wanted = {task["agent"] for task in arguments["tasks"]}
-    agents = {a.name: held(a.model_dump_json()) for a in work.agent.delegates if a.name in wanted}
+    agents = {agent.name: agent for agent in work.agent.delegates if agent.name in wanted}
+    stored = {name: held(agent.model_dump_json()) for name, agent in agents.items()}
+    has_siblings = len(children) > 1
     for child, task in zip(children, arguments["tasks"], strict=True):
+        agent = agents[task["agent"]]
+        # A role goes after the context, so that children who differ only in role share that.
+        moves_role = bool(shared and agent.role and agent.instructions.strip())
         ask = Ask(
             text=task["task"] if task["task"].strip() else "Do what your instructions say.",
             shared=shared,
-            cuts=(1,) if shared and len(children) > 1 else (),
-            readers=(sum(other["agent"] == task["agent"] for other in arguments["tasks"]),) * 2,
+            cuts=(1,) if shared and has_siblings else (),
+            role=agent.system_text[len(agent.instructions) :].strip() if moves_role else "",
             channel=progress.asked.channel,
             trust=parent.ask.trust,
         )
@@ -62,10 +93,12 @@ def _creation(work: Work, children: list[str], arguments: dict[str, Any]) -> lis
             job=parent.job,
             step=parent.step,
             session=child,
-            agent=agents[task["agent"]],
-            agent_name=task["agent"],
-            code=(*parent.code, task["agent"]),
+            agent=stored[agent.name],
+            agent_name=agent.name,
+            code=(*parent.code, agent.name),
             ask=ask,
+            setup=Setup(role_in_message=moves_role),
+            share=digest(stored[agent.name], *shared) if has_siblings else "",
             item=parent.item,
             parent=parent.id,
             inherited=lineage(parent, work.agent),

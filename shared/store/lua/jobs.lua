@@ -117,9 +117,7 @@ function ops.begin_advance(a)
   call('HSET', name, 'lock', a.token, 'locked_until', now_ms + LEASE_MS)
   call('HDEL', name, 'again')
   request_advance(a.job, false)
-  local spec, budget, resumed = unpack(call('HMGET', name, 'spec', 'budget', 'resumed'))
-  return {spec, budget, resumed, call('HGETALL', key('steps', a.job)),
-    call('HGETALL', key('decisions', a.job))}
+  return call('HMGET', name, 'spec', 'budget', 'resumed', 'frontier')
 end
 
 function ops.keep_advancing(a)
@@ -131,6 +129,7 @@ end
 function ops.end_advance(a)
   local name = key('job', a.job)
   for step, state in pairs(a.steps) do call('HSET', key('steps', a.job), step, state) end
+  call('HSET', name, 'frontier', a.frontier)
   local again = call('HGET', name, 'again')
   call('HDEL', name, 'lock', 'resumed', 'again')
   if a.status then return end_job(a.job, a.status, a.failure) end

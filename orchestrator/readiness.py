@@ -1,0 +1,151 @@
+"""Which steps can start, which wait for a person, and which end without running."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+
+from warmfront.orchestrator import debates
+from warmfront.orchestrator.board import Board
+from warmfront.orchestrator.graph import order, templates
+from warmfront.orchestrator.graph.order import AnyStep
+from warmfront.orchestrator.launch import Start
+from warmfront.orchestrator.plan import Plan
+from warmfront.orchestrator.prompts import Backdrop, Drafter, Prompt
+from warmfront.orchestrator.values import Values, has_output, outcomes_of
+from warmfront.shared.errors import Failure, InvalidRequest
+from warmfront.shared.pipeline import Debate, Step
+from warmfront.shared.store import Store
+from warmfront.shared.text import digest, shorten
+from warmfront.shared.work import Approval, JobSpec, StepStatus
+
+SHOWN_CHARS = 2_000
+
+
+class Readiness:
+    """Ends steps on the board. Starting the others, and asking for approvals, is the caller's."""
+
+    def __init__(
+        self, store: Store, job: JobSpec, plan: Plan, board: Board, backdrop: Callable[[], Backdrop]
+    ) -> None:
+        self._store, self._job, self._plan = store, job, plan
+        self._board, self._backdrop = board, backdrop
+        self.ended: list[str] = []
+        self.starts: list[Start] = []
+        self.waiting: list[str] = []
+        self.approvals: list[Approval] = []
+        """Of the waiting steps that have not asked yet."""
+
+    @cached_property
+    def _drafter(self) -> Drafter:
+        values = Values(self._store, self._job, self._board)
+        return Drafter(self._plan, self._backdrop(), values)
+
+    def look_beyond(self, names: Collection[str]) -> list[str]:
+        """From these steps on, as far as steps have ended. Returns failures that stop the job."""
+        considered = set[str]()
+        while names:
+            states = self._board.read(names)
+            ended = [name for name, state in states.items() if order.has_ended(state)]
+            self.ended += ended
+            if fatal := list(filter(self._stops_job, ended)):
+                return fatal
+            beyond = {step.name for name in ended for step in self._plan.dependants[name]}
+            ready = self._ready({*states, *beyond} - considered)
+            considered.update(ready)
+            for name in self._without_undecided(ready):
+                self._consider(self._plan.steps[name])
+            names = [name for name in ready if order.has_ended(self._board[name])]
+        return []
+
+    def _stops_job(self, name: str) -> bool:
+        state = self._board[name]
+        if state.status != "failed" or state.failure is None:
+            return False
+        tolerated = order.tolerates_failure(self._plan.pipeline, self._plan.dependants[name])
+        return state.failure.stops_job or not tolerated
+
+    def _ready(self, names: Collection[str]) -> list[str]:
+        states = self._board.read(sorted(names, key=self._plan.index.__getitem__))
+        return [
+            name
+            for name, state in states.items()
+            if not order.has_ended(state)
+            and all(order.has_ended(self._board[need]) for need in self._plan.needs[name])
+        ]
+
+    def _without_undecided(self, names: Sequence[str]) -> list[str]:
+        """A step that still waits for its answer need not be drafted again."""
+        states = self._board.read(names)
+        asked = {name: s.approval for name, s in states.items() if s.status == "waiting"}
+        decided = self._store.pipelines.decisions(self._job.id, list(asked.values()))
+        self.waiting += [name for name, approval in asked.items() if approval not in decided]
+        return [name for name in names if name not in asked or asked[name] in decided]
+
+    def _consider(self, step: AnyStep) -> None:
+        if lacking := self._lacking(step):
+            message = f"It needs {shorten(', '.join(lacking), 500)}, which did not succeed."
+            return self._end(step, "skipped", Failure("skipped", message))
+        try:
+            start = self._draft(step)
+        except InvalidRequest as error:
+            return self._end(step, "failed", Failure("configuration", str(error)))
+        if not start.prompt.runs:
+            return self._end(step, "succeeded", None)
+        if not step.approval or self._is_approved(start.prompt):
+            self.starts.append(start)
+
+    def _lacking(self, step: AnyStep) -> list[str]:
+        source = templates.root_of(order.map_source(step) or "")
+        if source in self._plan.steps and not has_output(self._board[source]):
+            return [source]
+        needs = self._board.read(step.needs)
+        if order.barrier_is_met(step, needs):
+            return []
+        return [name for name, state in needs.items() if state.status != "succeeded"]
+
+    def _draft(self, step: AnyStep) -> Start:
+        cast = self._plan.cast(step.name)
+        if isinstance(step, Debate):
+            outcomes = outcomes_of(self._store, self._job.id, self._board[step.name])
+            said = [outcome.text for outcome in outcomes if outcome and not outcome.failure]
+            # A resume may find that the last turn was taken, and not yet collected.
+            said = said[: debates.turns_in(step) - 1]
+            return Start(self._drafter.draft(step, cast[debates.speaker(step, len(said))]), said)
+        if step.map_over:
+            self._board.set(step.name, tolerated=step.max_failed_items + self._excused_gaps(step))
+        return Start(self._drafter.draft(step, cast[0]))
+
+    def _excused_gaps(self, step: Step) -> int:
+        """The items that an earlier map was allowed to lose."""
+        source = order.map_source(step)
+        if source not in self._plan.steps or self._board[source].status != "succeeded":
+            return 0
+        return self._board[source].runs - self._board[source].succeeded
+
+    def _is_approved(self, prompt: Prompt) -> bool:
+        step, approval = prompt.step, self._approval(prompt)
+        decision = self._store.pipelines.decisions(self._job.id, [approval.id]).get(approval.id)
+        if decision is None:
+            self.waiting.append(step.name)
+            self.approvals.append(approval)
+        elif not decision.approved:
+            failure = Failure("rejected", f"A person rejected it. {decision.note}".strip())
+            self._board.set(step.name, status="failed", failure=failure, approval=approval.id)
+        return bool(decision and decision.approved)
+
+    def _approval(self, prompt: Prompt) -> Approval:
+        """It holds for these values only, so a resume that changes them asks again."""
+
+        def shown(path: str) -> str:
+            if path in prompt.inline or path in prompt.sections:
+                return shorten(self._drafter.text(path), SHOWN_CHARS)
+            return f"{{{{{path}}}}}"
+
+        job, step = self._job.id, prompt.step
+        items = sum(item is not templates.GAP for item in prompt.items or ())
+        name = digest(job, step.name, prompt.fingerprint, str(items))[:12]
+        return Approval(id=name, job=job, step=step.name, task=templates.fill(step.task, shown))
+
+    def _end(self, step: AnyStep, status: StepStatus, failure: Failure | None) -> None:
+        self._board.set(step.name, status=status, failure=failure)
