@@ -29,6 +29,14 @@ def test_a_job_runs_through_the_charts_own_commands_environment_and_probes(servi
     helm_test = objects["Pod", "desk-warmfront-test"]["spec"]["containers"][0]
     assert pods.succeeds(pods.command(helm_test), pods.env(helm_test))
 
+    def flower_page(path):
+        page = fetch(pods.url(5555, path), basic=env["WARMFRONT_FLOWER_AUTH"])
+        assert page.status == 200
+        assert password not in page.text and "confidential" not in page.text
+        return page.text
+
+    # Flower misses what happens before it has subscribed.
+    wait_until(lambda: any(json.loads(flower_page("/api/workers?status=1")).values()), every=0.2)
     called, go_on = threading.Event(), threading.Event()
 
     def script(request):
@@ -54,12 +62,6 @@ def test_a_job_runs_through_the_charts_own_commands_environment_and_probes(servi
         assert {job.result(60).text for job in jobs} == {f"confidential {worker.pid}"}
         assert db.config_get("maxmemory-policy") == {"maxmemory-policy": "noeviction"}
         spent = jobs[0].result().usage
-
-    def flower_page(path):
-        page = fetch(pods.url(5555, path), basic=env["WARMFRONT_FLOWER_AUTH"])
-        assert page.status == 200
-        assert password not in page.text and "confidential" not in page.text
-        return page.text
 
     def finished_task():
         tasks = json.loads(flower_page("/api/tasks?state=SUCCESS")).values()
