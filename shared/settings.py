@@ -54,6 +54,8 @@ class Settings(BaseSettings):
     """Whether runs, model calls and tools make OpenTelemetry spans."""
     flower_auth: SecretStr | None = None
     """`user:password`, which Flower demands off loopback."""
+    dashboard_token: SecretStr | None = None
+    """Which the dashboard demands off loopback."""
 
     @field_validator("redis_url")
     @classmethod
