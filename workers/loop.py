@@ -87,6 +87,8 @@ class Loop:
 
     def _recover(self, fault: ProviderFault) -> None:
         work = self._work
+        if fault.kind != "too_long":
+            self._overflows = 0  # The prompt has been cut already, and is not what failed.
         if fault.kind == "too_long" and self._overflows < OVERFLOWS:
             self._overflows += 1
         elif fault.kind == "too_long":

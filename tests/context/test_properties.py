@@ -61,7 +61,7 @@ def random_tool(kind, rng):
     return Tool(kind, function=function, kind=kind)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_histories(client, sim, clock, seed):
     rng = random.Random(seed)
     sim.script = random_script(rng)

@@ -124,10 +124,10 @@ def diagnose(
             return "thinking_changed", f"from {old.thinking!r} to {new.thinking!r}"
         if old.effort != new.effort:
             return "effort_changed", f"from {old.effort!r} to {new.effort!r}"
-        if old.marked != new.marked:
-            return "markers_changed", "the request carried no markers"
         if view.edited_since_call:
             return "context_edited", f"from message {view.intact + 1} of {len(view.entries)}"
+        if old.marked != new.marked:
+            return "markers_changed", "the request carried no markers"
         if _messages_digest(view.entries[: old.entries]) != old.messages:
             return "messages_changed", f"among the first {old.entries} messages"
         if model.markers and out_of_reach(view.entries, old.entries, markers, model.lookback):

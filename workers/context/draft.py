@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from warmfront.shared.log import DropThinking, Edit, Edited, Hide, Note, Replace
 from warmfront.shared.messages import Thinking
@@ -80,11 +81,12 @@ def without_any_thinking(view: View, reason: str) -> list[Edited]:
 
 def _drop_invalidated_thinking(scene: Scene) -> Iterable[Edit]:
     # Leaving the oldest thinking out is no change to what later thinking is bound to.
-    before = (entry for entry in scene.view.entries if not _only_thinks(entry))
+    before = [entry for entry in scene.view.entries if not _only_thinks(entry)]
     after = [entry for entry in scene.entries if not _only_thinks(entry)]
-    same = zip(before, after, strict=False)
-    first = next((new for old, new in same if not _reads_the_same(old, new)), None)
-    later = scene.entries[scene.entries.index(first) :] if first else []
+    same = sum(takewhile(bool, map(_reads_the_same, before, after)))
+    if same == len(before) == len(after):
+        return
+    later = scene.entries[scene.entries.index(after[same - 1]) + 1 :] if same else scene.entries
     if stale := tuple(entry.id for entry in later if entry.has_thinking):
         yield DropThinking(stale)
 
