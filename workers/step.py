@@ -31,7 +31,7 @@ def take_step(work: Work, overflows: int) -> None:
     """`overflows` counts the calls in a row that the provider found too long."""
     view, agent, model = work.view, work.agent, work.model
     last, now = view.last_call, work.runtime.clock()
-    same_model = last is None or last.model == model.name
+    same_model = last is None or (last.model, last.provider) == (model.name, model.provider)
     if not same_model:
         drop_thinking(work, "model_changed")
     plan = plan_cache(work, now)

@@ -49,7 +49,8 @@ class Choice:
         best = outlook.choose(self._options(), always=work.agent.cache.explicit == "always")
         if best is None:
             return None
-        keep: Keep = "job" if best.place in self._shared else "session"
+        has_siblings = bool(work.run.share or work.run.parent)
+        keep: Keep = "job" if has_siblings and best.place in self._shared else "session"
         if best.forecast.idle_seconds and not best.forecast.growth_tokens:
             keep = "lifetime"  # It is for jobs that have yet to come.
         live = self._live.get(best.place)

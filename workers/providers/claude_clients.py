@@ -37,6 +37,8 @@ def open_client(
             aws_region=region,
             api_key=variable("AWS_BEARER_TOKEN_BEDROCK"),
             base_url=variable("ANTHROPIC_BEDROCK_BASE_URL"),
+            # With any middleware, the SDK turns AWS's frames into the events that we read.
+            middleware=[lambda request, call_next: call_next(request)],
             **common,
         )
     if settings.claude_platform == "vertex":
