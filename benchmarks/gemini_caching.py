@@ -1,6 +1,6 @@
 """The bill on Gemini with explicit caches never, always, and where Warmfront expects them to pay.
 
-    python benchmarks/gemini_caching.py [--seeds 5] [--hit-rate 0.85] [--models gemini-3.8-flash]
+    python benchmarks/gemini_caching.py [--seeds 20] [--hit-rate 0.85] [--models gemini-3.8-flash]
 
 Real loop, real SDK, simulated provider. Each figure is the simulator's own bill, storage
 included, averaged over the seeds that decide which implicit lookups miss.
@@ -95,7 +95,7 @@ def bill(workload, model, mode, seed, hit_rate):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--hit-rate", type=float, default=0.85)
     parser.add_argument("--models", nargs="+", default=["gemini-3.8-flash", "gemini-4-neon"])
     options = parser.parse_args()

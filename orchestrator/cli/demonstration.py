@@ -98,7 +98,9 @@ def _agreed_cap(model: Model, cap_usd: float | None, yes: bool) -> float:
 
 
 def _measured(run: Trial, job: Job) -> Measurement:
-    result, record = job.result(), job.info()
+    job.result()
+    run.client.run_due()  # Releases Gemini's explicit caches, which refunds their unused storage.
+    result, record = job.snapshot(), job.info()
     return Measurement(
         result.usage,
         {name: step.usage for name, step in result.outputs.items()},

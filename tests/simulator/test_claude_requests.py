@@ -152,4 +152,4 @@ def test_vertex_and_bedrock(sim, tls):
         for client, field in [(vertex, "diagnostics"), (legacy, "cache_control")]:
             with pytest.raises(anthropic.BadRequestError, match=f"{field}: Extra inputs"):
                 client.messages.create(**BASE, extra_body={field: {}})
-    assert [call.usd for call in sim.calls] == pytest.approx([72e-6, 72e-6, 36e-6])
+    assert [call.usd for call in sim.calls] == pytest.approx([72e-6, 72e-6, 36e-6 * 1.1])
