@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 LEAST_SLOTS = 12
@@ -18,7 +18,7 @@ class Column:
     tip: str
     label: str = ""
     link: str = ""
-    marks: Sequence[str] = field(default_factory=tuple)
+    marks: Sequence[str] = ()
 
 
 class Tick(NamedTuple):

@@ -54,7 +54,7 @@ class Guard:
                 401,
                 {"WWW-Authenticate": 'Basic realm="Warmfront", charset="UTF-8"'},
             )
-        # Another site can point its own name at 127.0.0.1, but cannot change the Host that it sends.
+        # Another site can point its own name at 127.0.0.1, but cannot change the Host it sends.
         if is_loopback(re.sub(r":\d+$", "", headers.get("host", "")).strip("[]")):
             return None
         return PlainTextResponse(

@@ -38,6 +38,12 @@ class StepView:
     opened: int | None
 
     @property
+    def first_wave(self) -> int:
+        """Each turn of a debate is in a wave of its own."""
+        turns = self.state.runs if self.state.kind == "debate" else 1
+        return max(1, (self.state.wave or 0) - turns + 1)
+
+    @property
     def own_runs(self) -> list[RunRecord]:
         return [run for run in self.runs if not run.spec.parent]
 
@@ -49,7 +55,11 @@ def job(store: Store, query: Query, job: str) -> dict[str, Any]:
     page = Page.of(query, "page", len(in_order), STEPS_PER_PAGE)
     shown = page.cut(in_order)
     share = max(2, min(RUNS_PER_STEP, RUNS_PER_PAGE // max(1, len(shown))))
-    wanted = [run_id(job, s.index, n) for _, s in shown for n in _sample(s.runs, share)]
+    wanted = [
+        run_id(job, state.index, number)
+        for _, state in shown
+        for number in _sample(_opened(browser, record, state) or state.runs, share)
+    ]
     runs, delegated_left_out = _with_delegated(store, job, states, wanted)
     spent = ledger.by_name(record.spending)
     steps = [_step(browser, record, name, state, spent, runs) for name, state in shown]
@@ -137,10 +147,14 @@ def _step(
         status = runs[0].state
     if record.ended_at and status not in ("succeeded", "failed", "skipped"):
         status = "stopped" if runs else "skipped"
-    is_underway = status == "running" and state.kind == "map"
-    job = record.spec.id
-    opened = browser.opened(job, lane_id(job, state.index)) if is_underway else None
+    opened = _opened(browser, record, state)
     return StepView(name, state, status, spent.get(name, Usage()), runs, opened)
+
+
+def _opened(browser: Browser, record: JobRecord, state: StepState) -> int | None:
+    """How far a map that is under way has come."""
+    job, is_underway = record.spec.id, state.status == "running" and state.kind == "map"
+    return browser.opened(job, lane_id(job, state.index)) if is_underway else None
 
 
 def _timeline(

@@ -24,7 +24,7 @@ KINDS = {
     "cache": "Explicit caches",
 }
 RECENT_JOBS = 6
-BUDGET_ROWS = 8
+BUDGET_ROWS = 6
 BUDGETS_READ = 1000
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import socket
 import threading
@@ -16,6 +15,7 @@ from warmfront.orchestrator.dashboard.app import create_app
 from warmfront.orchestrator.dashboard.guard import TOKEN_VARIABLE, Guard
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.hosts import is_loopback
+from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
 
 
@@ -55,7 +55,8 @@ def running(
     queue: str = "warmfront",
 ) -> Iterator[str]:
     """Serves from a thread while the block runs, and gives the address."""
-    token = (token or os.environ.get(TOKEN_VARIABLE, "")).strip() or None
+    stated = Settings.load().dashboard_token
+    token = (token or (stated.get_secret_value() if stated else "")).strip() or None
     if not (token or is_loopback(host)):
         raise InvalidRequest(
             f"The dashboard shows prompts and results, so on {host!r} it needs a token. "

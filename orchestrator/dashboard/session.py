@@ -78,11 +78,12 @@ def _column(calls: Sequence[Call], per_label: int, query: Query) -> Column:
     if first != last:
         usd = formats.usd(sum(call.event.data["usd"] for call in calls))
         tip = f"Calls {first:,} to {last:,}: {usd}\nMean of {describe_tokens(*amounts.values())}"
+    marks = {mark: title for call in calls for mark, title in call.marks.items() if mark in MARKS}
     page = (first - 1) // CALLS_PER_PAGE + 1
     return Column(
         amounts,
-        tip,
+        "\n".join([tip, *marks.values()]),
         f"{last:,}" if last % per_label == 0 else "",
         f"?{urlencode({**query, 'calls': page})}#call-{first}",
-        [mark for mark in MARKS if any(mark in call.marks for call in calls)],
+        list(marks),
     )

@@ -46,7 +46,7 @@ class Axis(NamedTuple):
     def ticks(self) -> list[Tick]:
         span = self.end - self.start
         if span <= 30:
-            step = round_step(span, 6)
+            step = round_step(span, 8)
         else:
             days = 86_400 * math.ceil(span / 6 / 86_400)
             step = next((step for step in CLOCK_STEPS if step * 6 >= span), days)
@@ -70,7 +70,7 @@ def spans_of(run: RunRecord, trace: Sequence[Event], now: float) -> list[Span]:
         return spans
     # Pings between a chat's turns carry the id of the turn before, and are no part of it.
     events = [event for event in trace if event.run == run.spec.id]
-    while run.ended_at and events and _is_idle_work(events[-1]):
+    while run.ended_at and events and not _is_own_work(events[-1]):
         events.pop()
     work = list(_work(events))
     shift = _skew(work, run.started_at, run.ended_at or now)
@@ -81,8 +81,8 @@ def spans_of(run: RunRecord, trace: Sequence[Event], now: float) -> list[Span]:
     return spans
 
 
-def _is_idle_work(event: Event) -> bool:
-    return event.data.get("kind") in ("ping", "summary") or event.type.startswith("context.")
+def _is_own_work(event: Event) -> bool:
+    return event.data.get("kind") == "step" or event.type.startswith("tool.")
 
 
 def _work(events: Sequence[Event]) -> Iterator[Span]:

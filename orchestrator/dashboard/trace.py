@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from warmfront.orchestrator.dashboard import formats
@@ -35,7 +37,8 @@ class Call:
     number: int
     event: Event
     tokens: Tokens
-    marks: set[Mark] = field(default_factory=set)
+    marks: dict[Mark, str] = field(default_factory=dict)
+    """With the title of what happened."""
 
 
 class Happening(NamedTuple):
@@ -47,6 +50,7 @@ class Happening(NamedTuple):
     reason: str
     tokens: str = ""
     usd: float | None = None
+    more: str = ""
 
 
 def tokens_of(event: Event) -> Tokens:
@@ -70,19 +74,50 @@ def describe_call(event: Event) -> str:
 def read_trace(events: Sequence[Event]) -> tuple[list[Call], list[Happening]]:
     calls: list[Call] = []
     happenings: list[Happening] = []
-    for event in events:
-        if event.type == "model.request.completed":
-            calls.append(Call(len(calls) + 1, event, tokens_of(event)))
-            if event.data["kind"] == "ping":
-                happenings.append(_ping(calls))
-        elif not event.type.startswith("tool."):
-            # A break is found in the reply before it. All else comes before its call.
-            number = len(calls) + (event.type != "cache.break")
-            happenings.append(_happening(event, number))
+    for reason, group in groupby(events, _edit_reason):
+        if reason:
+            happenings.append(_rewrite(list(group), reason, len(calls) + 1))
+            continue
+        for event in group:
+            if event.type == "model.request.completed":
+                calls.append(Call(len(calls) + 1, event, tokens_of(event)))
+                happenings += [_ping(calls)] if event.data["kind"] == "ping" else []
+            elif not event.type.startswith("tool."):
+                # A break is found in the reply before it. All else comes before its call.
+                happenings.append(_happening(event, len(calls) + (event.type != "cache.break")))
     for happening in happenings:
         if 0 < happening.call <= len(calls):
-            calls[happening.call - 1].marks.add(happening.mark)
+            calls[happening.call - 1].marks[happening.mark] = happening.title
     return calls, happenings
+
+
+def _edit_reason(event: Event) -> str | None:
+    return event.data["reason"] if event.type in ("context.edited", "context.compacted") else None
+
+
+def _rewrite(edits: Sequence[Event], reason: str, call: int) -> Happening:
+    """Each layer reports its own part of one decision."""
+    freed: Counter[str] = Counter()
+    for edit in edits:
+        freed[_layer(edit.data)] += edit.data["freed_tokens"]
+    layers = (
+        f"{layer} ({_change(tokens)})" if tokens else layer for layer, tokens in freed.items()
+    )
+    compacted = any(edit.type == "context.compacted" for edit in edits)
+    return Happening(
+        mark="edit",
+        call=call,
+        at=edits[0].at,
+        title="Edit with compaction" if compacted else "Edit",
+        reason=EDIT_REASONS.get(reason, formats.words(reason)),
+        tokens=_change(freed.total()),
+        usd=sum(edit.data["usd"] for edit in edits),
+        more=f"Layers: {', '.join(layers)}",
+    )
+
+
+def _change(freed: int) -> str:
+    return f"{formats.compact(abs(freed))} {'freed' if freed >= 0 else 'added'}"
 
 
 def _ping(calls: Sequence[Call]) -> Happening:
@@ -101,28 +136,24 @@ def _happening(event: Event, call: int) -> Happening:
     data = event.data
 
     def found(mark: Mark, title: str, reason: str, tokens: str = "") -> Happening:
-        return Happening(mark, call, event.at, title, reason, tokens, data.get("usd") or None)
+        advice = f"What to do: {data['advice']}" if "advice" in data else ""
+        return Happening(mark, call, event.at, title, reason, tokens, data.get("usd"), advice)
 
     match event.type:
-        case "context.edited" | "context.compacted":
-            title = "Compaction" if event.type == "context.compacted" else f"Edit: {_layer(data)}"
-            reason = EDIT_REASONS.get(data["reason"], formats.words(data["reason"]))
-            change = "freed" if data["freed_tokens"] >= 0 else "added"
-            return found(
-                "edit", title, reason, f"{formats.compact(abs(data['freed_tokens']))} {change}"
-            )
         case "cache.break":
             title = f"Break: {data['cause'].replace('_', ' ')}"
-            detail = data["detail"][:1].upper() + data["detail"][1:]
             lost = f"{formats.compact(data['lost_tokens'])} lost"
-            return found("break", title, f"{detail}. To do: {data['advice']}", lost)
+            return found("break", title, _sentence(data["detail"]), lost)
         case "cache.warmup":
             return found("note", "Warm-up", "It waited for another run to cache a shared prefix.")
         case "cache.prefix":
-            change = data.get("change")
-            reason = f"Changed: {change}." if change else "The tools and instructions were pinned."
             size = formats.compact(data["tokens"]) if "tokens" in data else ""
-            return found("note", "Prefix", reason, size)
+            return found("note", "Prefix pinned", _sentence(data["change"]), size)
+        case "cache.extended":
+            longer = formats.duration(data["seconds"])
+            return found("ping", "Explicit cache extended", f"Its storage was paid for {longer}.")
+        case "mcp.unavailable":
+            return found("error", f"MCP server {data['server']} unavailable", data["error"])
         case "cache.unstable":
             return found("error", "Unstable prefix", f"What keeps changing: {data['part']}.")
         case "session.error":
@@ -133,6 +164,10 @@ def _happening(event: Event, call: int) -> Happening:
             return found("error", title, reason)
     details = ", ".join(f"{name}: {value}" for name, value in data.items())
     return found("note", formats.words(event.type.replace(".", " ")), details)
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
 
 
 def _layer(data: Mapping[str, Any]) -> str:
