@@ -154,7 +154,7 @@ class Filler:
         if (name := node.text()) not in models:
             raise node.place.error(
                 f"output is a JSON Schema, or a pydantic model of the app, and it has no {name!r}."
-                + did_you_mean(name, models)
+                + (did_you_mean(name, models) or did_you_mean(name.title(), models))
             )
         return models[name]
 

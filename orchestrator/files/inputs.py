@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from warmfront.orchestrator.files.nodes import read_yaml
-from warmfront.orchestrator.files.source import Place, read_text
+from warmfront.orchestrator.files.source import Place, read_data, read_text
 from warmfront.orchestrator.files.tables import read_table
 from warmfront.shared import limits
 from warmfront.shared.errors import InvalidRequest
@@ -57,15 +57,15 @@ def read_value(path: Path) -> Any:
     if ending in (".csv", ".tsv"):
         return read_table(path)
     if ending in (".jsonl", ".ndjson"):
-        lines = enumerate(read_text(path).split("\n"), 1)
+        lines = enumerate(read_data(path).split("\n"), 1)
         return [_parsed(line, Place(path, number)) for number, line in lines if line.strip()]
     if ending in _YAML:
         return read_yaml(path).data(keep_spelling=True)
-    return read_json(path) if ending == ".json" else read_text(path).rstrip("\n")
+    return read_json(path) if ending == ".json" else read_text(path).rstrip()
 
 
 def read_json(path: Path) -> Any:
-    return _parsed(read_text(path), Place(path))
+    return _parsed(read_data(path), Place(path))
 
 
 def describe(value: Any) -> str:
@@ -87,6 +87,9 @@ def _inputs_in(path: Path) -> dict[str, Any]:
             "An inputs file is .json or .yaml, with a value for each name. "
             f"To make this file one input, write --input NAME=@{path}."
         )
+    for name, value in inputs.items():
+        if value is None:
+            raise Place(path).error(f'The input {name!r} has no value. For empty text, write "".')
     return inputs
 
 
@@ -98,8 +101,13 @@ def _parsed(text: str, place: Place) -> Any:
         )
     except json.JSONDecodeError as error:
         hint = ""
-        if place.line:
-            hint = " A .jsonl file has one whole value on each line."
+        before, after = text[: error.pos].rstrip(), text[error.pos :]
+        if after.startswith(("//", "/*", "#")):
+            hint = " JSON has no comments."
+        elif re.match(r",\s*[]}]", before[-1:] + after) or re.match(r",\s*[]}]", after):
+            hint = " Remove the comma before the closing bracket."
+        elif place.line:
+            hint = " A .jsonl file has one whole value on each line. Name any other JSON .json."
         elif error.msg == "Extra data":
             hint = " If it has one value on each line, name the file .jsonl."
         where = Place(place.path, place.line or error.lineno, error.colno)

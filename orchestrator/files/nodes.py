@@ -16,7 +16,7 @@ from typing import Any
 
 import yaml
 
-from warmfront.orchestrator.files.source import FileError, Place, read_text
+from warmfront.orchestrator.files.source import FileError, Place, read_data, read_text
 from warmfront.shared import limits
 
 FILE_BYTES = 16_000_000
@@ -27,9 +27,9 @@ _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _QUOTE_BRACES = "YAML reads a value that begins with {{ as a mapping. Put the value in quotes."
+_NO_BREAK = "A non-breaking space, as from a web page, stands where YAML needs an ordinary one."
 _HINTS = (
     (r"^ *\t", "Indent with spaces, not tabs."),
-    (r"^ *\xa0", "This line is indented with non-breaking spaces. Use ordinary ones."),
     (r"[:-] +\{\{", _QUOTE_BRACES),
     (r"[“”‘’]", "YAML does not take curly quotes for quotes. Use straight ones."),  # noqa: RUF001
     (r': +"[^"]*\\', "In double quotes a backslash begins an escape. Use single quotes."),
@@ -113,7 +113,7 @@ class Node:
 
 
 def read_yaml(path: Path) -> Node:
-    return _Reader(path, read_text(path, FILE_BYTES)).document()
+    return _Reader(path, read_data(path, FILE_BYTES)).document()
 
 
 class _Reader:
@@ -146,6 +146,10 @@ class _Reader:
 
     def _explained(self, error: yaml.MarkedYAMLError) -> FileError:
         place = self._place(error.problem_mark)
+        # The parser takes such a line for text, and fails only on a later one.
+        for number, text in list(enumerate(self._lines[: place.line], 1))[-2:]:
+            if found := re.match(r"[ -]*([\w-]+:)?\xa0", text):
+                return Place(self._path, number, found.end()).error(_NO_BREAK)
         line = "".join(self._lines[place.line - 1 : place.line])
         hint = next(hint for pattern, hint in _HINTS if re.search(pattern, line[:500]))
         began = self._place(error.context_mark).line if error.context_mark else place.line
@@ -214,8 +218,8 @@ def _mapping(place: Place, parts: list[Node]) -> Node:
     merged: list[Node] = []
     for key, value in zip(parts[::2], parts[1::2], strict=True):
         name = str(key.value)
-        if key.is_plain and name.startswith("\xa0"):
-            raise key.place.error(_HINTS[1][1])
+        if key.is_plain and (name.startswith("\xa0") or ":\xa0" in name):
+            raise key.place.error(_NO_BREAK)
         if key.is_plain and name == "<<":
             merged += value.members()
         elif name in own:

@@ -60,5 +60,16 @@ def read_text(path: Path, limit_bytes: int = limits.INPUT_BYTES) -> str:
     except UnicodeDecodeError as error:
         raise Place(path, data.count(b"\n", 0, error.start) + 1).error(advice) from None
     if "\0" in text:
-        raise Place(path, text.count("\n", 0, text.index("\0")) + 1).error(advice)
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise Place(path, line).error("It holds a NUL character. Save it as plain UTF-8 text.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_data(path: Path, limit_bytes: int = limits.INPUT_BYTES) -> str:
+    """The text of a YAML, JSON or CSV file."""
+    text = read_text(path, limit_bytes)
+    if not text.strip():
+        raise Place(path).error("The file is empty.")
+    if text.lstrip().startswith("```"):
+        raise Place(path, 1).error("It is inside a Markdown code fence. Remove the ``` lines.")
+    return text

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from warmfront.orchestrator.files.source import Place, read_text
+from warmfront.orchestrator.files.source import Place, read_data
 from warmfront.shared import limits
 from warmfront.shared.text import shorten
 
@@ -22,7 +22,7 @@ Row = tuple[int, list[str]]
 
 def read_table(path: Path) -> list[dict[str, str]]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.MESSAGE_CHARS))
-    text = read_text(path)
+    text = read_data(path)
     if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text, re.IGNORECASE):
         text = text[declared.end() :]
     separator = declared[1] if declared else _separator(text, path)

@@ -114,6 +114,6 @@ def test_chat_asks_first_about_a_turn_left_waiting(bot, cli, monkeypatch):
 def test_in_a_cluster_the_workers_do_the_work(sim, cli, cluster, write, monkeypatch):
     monkeypatch.setenv("WARMFRONT_REDIS_URL", cluster.url)
     job = cli("run", write("gated.yaml", GATED), "--detach").out.strip()
-    cluster.start_worker()
+    cluster.start_inner_worker()
     assert cli("resume", job).code == 4
     assert cli("reject", job, "--json").json["failure"]["kind"] == "rejected"

@@ -102,7 +102,7 @@ MISTAKES = [
     (AGENT + "role: !file gone.md\n", "3:7", "There is no file"),
     (AGENT + "role: !!python/name:os.getcwd\n", "3:7", "not allowed"),
     (AGENT + "role: &r [*r]\n", "3:11", "No complete &r"),
-    (AGENT + "role: " + "[" * 5000, "3:71", "64 levels"),
+    (AGENT + "role: " + "[" * 99 + "]" * 99, "3:71", "64 levels"),
     (BOMB, "15:18", "Aliases expand"),
     (AGENT + "---\n" + AGENT, "4:1", "second YAML document"),
     (AGENT + "output: {label: string}\n", "3:9", "not a JSON Schema"),
@@ -116,11 +116,9 @@ MISTAKES = [
     (PIPELINE + "  - {name: s, agent: writre, task: t}\n", "5:22", "Did you mean 'writer'?"),
     (PIPELINE + STEP + "    task: t\n    needs: [drafts]\n", "8:12", "Did you mean 'draft'?"),
     (PIPELINE + STEP + "    task: t\n    needs: [draft]\n", "8:12", "cycle"),
-    (
-        "name: p\nagents:\n  a: {model: m, delegates: [a]}\nsteps:\n  - {name: s, agent: a, task: t}",
-        "3:29",
-        "circle",
-    ),
+    (PIPELINE.replace("}", ", delegates: [writer]}") + STEP + "    task: t", "3:49", "circle"),
+    ("name:\xa0a\nmodel: m\n", "1:6", "non-breaking"),
+    (f"```yaml\n{AGENT}```\n", "1", "code fence"),
     (AGENT.encode() + "role: é".encode("cp1252"), "3", "UTF-8"),
 ]
 
