@@ -59,11 +59,17 @@ class _Consumer(Consumer):
 
     def ensure_connected(self, conn: Any) -> Any:
         pauses = {"interval_start": RECONNECT_SECONDS, "interval_step": 0}
-        return conn.ensure_connection(self._leave_if_asked, max_retries=None, **pauses)
+        return conn.ensure_connection(self.leave_if_asked, max_retries=None, **pauses)
 
-    def _leave_if_asked(self, *trouble: object) -> None:
+    def leave_if_asked(self, *trouble: object) -> None:
         if self.leaving:
-            _leave()
+            self.leaving = False  # The event loop runs what is pending while it closes.
+            raise WorkerShutdown(0)
+
+    def take_no_more(self, queue: str) -> None:
+        # With Redis away there is no consumer to cancel, and the next attempt to connect leaves.
+        with contextlib.suppress(Exception):
+            self.cancel_task_queue(queue)
 
 
 class Worker:
@@ -137,7 +143,7 @@ class Worker:
         controller, queue = self._controller, self.backend.queue
         if self.is_alive:
             controller.consumer.leaving = True
-            controller.hub.call_soon(lambda: controller.consumer.cancel_task_queue(queue))
+            controller.hub.call_soon(controller.consumer.take_no_more, queue)
         try:
             self.upkeep.drain(0 if at_once else self.backend.settings.shutdown_seconds)
         finally:
@@ -145,7 +151,7 @@ class Worker:
 
     def _shut_down(self) -> None:
         if self.is_alive:
-            self._controller.hub.call_soon(_leave)
+            self._controller.hub.call_soon(self._controller.consumer.leave_if_asked)
             self._thread.join(3)
         self.upkeep.stop()
         with contextlib.suppress(StoreUnavailable):
@@ -184,10 +190,6 @@ class Worker:
         return [r.message.delivery_tag for r in requests if r.app is self.backend.app]
 
 
-def _leave() -> None:
-    raise WorkerShutdown(0)
-
-
 def cluster_worker(settings: Settings, modules: Sequence[ModuleType]) -> Worker:
     url = settings.cluster_url
     if url is None:
@@ -211,6 +213,8 @@ def serve(worker: Worker) -> None:
     worker.start()
     while worker.is_alive and not stopping.wait(0.5):
         pass
+    worker.runtime.draining.set()
+    logger.info("Handing work over, within %g s", worker.backend.settings.shutdown_seconds)
     worker.stop()
     worker.backend.close()
     if not stopping.is_set():

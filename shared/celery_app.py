@@ -30,14 +30,15 @@ logger = logging.getLogger("warmfront")
 
 
 class _Loader(AppLoader):
-    def read_configuration(self, env: str = "") -> None:
-        pass
+    def read_configuration(self, env: str = "") -> dict[str, Any]:
+        return {}
 
 
 class _Amqp(AMQP):
     @cached_property
     def producer_pool(self) -> Any:
-        return ProducerPool(self.app.pool, limit=self.app.pool.limit)
+        connections: Any = self.app.pool
+        return ProducerPool(connections, limit=connections.limit)
 
 
 class _App(Celery):
@@ -52,7 +53,8 @@ class _App(Celery):
 
     def close(self) -> None:
         if "pool" in vars(self):
-            self.amqp.producer_pool.force_close_all()
+            producers: Any = self.amqp.producer_pool
+            producers.force_close_all()
             self.pool.force_close_all()
         super().close()
 

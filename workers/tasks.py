@@ -30,6 +30,7 @@ def execute_run(runtime: Runtime, run_id: str, *, in_chord: bool) -> dict[str, A
     try:
         lease = store.runs.claim(run_id, runtime.queue)
         if lease is None:
+            logger.info("Run %s is not due here; its task was a duplicate", run_id)
             return {"run": run_id, "state": "duplicate"}
         with runtime.keeper.keeping(Control(lease)) as control:
             with run_span(runtime.settings, lease.run) as span:

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 import redis
 from redis.backoff import NoBackoff
@@ -25,18 +26,21 @@ def free_port():
 
 
 class Cluster:
-    def __init__(self, folder, environment, password="s3cret"):
+    def __init__(self, folder, environment, password="s3cret", options=()):
+        """`options` are added to Redis's command line."""
         self.folder, self.port, self.password = Path(folder), free_port(), password
-        self.url = f"redis://:{password}@127.0.0.1:{self.port}/0"
+        self.url = f"redis://:{quote(password, safe='')}@127.0.0.1:{self.port}/0"
+        self._options = list(options)
         self.environment = {**os.environ, **environment, "WARMFRONT_REDIS_URL": self.url}
         self.environment["PYTHONPATH"] = str(TESTS)
         self.redis = redis.Redis.from_url(self.url, retry=Retry(NoBackoff(), 0))
-        self.workers, self._clients = [], []
+        self.workers, self._clients, self._inner_workers = [], [], []
         self.start_redis()
 
     def start_redis(self):
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
         options += ["--requirepass", self.password, "--appendonly", "yes", "--save", ""]
+        options += self._options
         self.server = subprocess.Popen([server_program(), *options], stdout=subprocess.DEVNULL)
         wait_until(self._answers)
 
@@ -67,18 +71,35 @@ class Cluster:
             wait_until(lambda p=process: self._has_joined(p), 90)
         return started
 
+    def start_inner_worker(self, *modules, **settings):
+        """A cluster's worker on threads of this process, for tests that kill nothing."""
+        from warmfront.orchestrator.worker import cluster_worker
+        from warmfront.shared.settings import Settings
+
+        worker = cluster_worker(Settings.load(**{"redis_url": self.url, **settings}), modules)
+        self._inner_workers.append(worker)
+        worker.start()
+        return worker
+
+    def lasting_keys(self):
+        """Those that will never expire."""
+        return {name.decode() for name in self.redis.keys("*") if self.redis.ttl(name) == -1}
+
     def _has_joined(self, process):
         assert process.poll() is None, process.log.read_text()
         names = self.redis.zrange("wf:workers:warmfront", 0, -1)
         return any(f"-{process.pid}-".encode() in name for name in names)
 
     def client(self, **settings):
-        self._clients.append(Client(redis_url=self.url, **settings))
+        self._clients.append(Client(**{"redis_url": self.url, **settings}))
         return self._clients[-1]
 
     def close(self):
         for client in self._clients:
             client.close()
+        for worker in self._inner_workers:
+            worker.stop(at_once=True)
+            worker.backend.close()
         for process in self.workers:
             process.send_signal(signal.SIGKILL)
             process.wait()

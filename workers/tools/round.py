@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import inspect
 import time
@@ -137,7 +138,10 @@ def _invoke(function: Callable[..., Any], running: _Running) -> Result:
     except BadArguments as error:
         return refused(f"bad arguments. {error}")
     except BaseException as error:
-        return Result(shorten(f"{type(error).__name__}: {error}", ERROR_CHARS), is_error=True)
+        said = type(error).__name__
+        with contextlib.suppress(Exception):  # Its __str__ is the user's code too.
+            said += f": {error}"
+        return Result(shorten(said, ERROR_CHARS), is_error=True)
 
 
 def _cancel(running: _Running) -> None:

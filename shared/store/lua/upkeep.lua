@@ -76,7 +76,8 @@ function ops.retire(a)
   call('ZREM', key('workers', a.queue), a.worker)
   for _, queue in ipairs(call('SMEMBERS', 'wf:private-queues')) do
     if live_workers(queue) == 0 then
-      call('DEL', key('timers', queue), 'wf:celery:' .. queue, 'wf:celery:_kombu.binding.' .. queue)
+      call('DEL', key('timers', queue), 'wf:celery:' .. queue, 'wf:celery:_kombu.binding.' .. queue,
+        'wf:celery:_kombu.binding_permanent.' .. queue)
       call('SREM', 'wf:private-queues', queue)
     end
   end

@@ -1,0 +1,218 @@
+"""Runs jobs on three workers while workers, Redis and the provider fail, then checks the books.
+
+    python benchmarks/chaos.py [--jobs 1000] [--seconds 90] [--seed 1]
+
+Workers and Redis are real processes, and the provider is simulated. The seed fixes the jobs, the
+provider's faults and the order of the blows; where each blow lands depends on timing.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import random
+import re
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from chaos_app import CLERK, DESK, GREEDY, RUN_CAP_USD, TENANT, TENANT_CAP_USD, Model
+
+from warmfront import Client, Job, JobFailed, WaitTimeout
+from warmfront.simulator import Simulator
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.cluster import Cluster
+
+BLOWS = ("kill a worker", "kill Redis", "drop connections", "stop a worker", "freeze a worker")
+FREEZE_SECONDS = 10
+SETTLE_SECONDS = 120
+
+
+@dataclass
+class Case:
+    """A task, a chat or a pipeline. Each of its prompts names it."""
+
+    name: str
+    kind: str
+    jobs: list[Job]
+    expected: list[str]
+
+
+def submit(client: Client, name: str, kind: str) -> Case:
+    if kind == "chat":
+        chat = client.session(CLERK, name)
+        jobs = [chat.send(f"Bill {name}/turn{n}") for n in range(3)]
+        seen = [",".join(f"turn{n}" for n in range(turns)) for turns in (1, 2, 3)]
+        return Case(name, kind, jobs, [f"<{turns}>" for turns in seen])
+    if kind == "pipeline":
+        job = client.submit(DESK, {"case": name, "parts": ["a", "b", "c"]})
+        return Case(name, kind, [job], ["<a><b><c><sum>"])
+    agent = GREEDY if kind == "greedy" else CLERK
+    options = {"tenant": TENANT} if kind == "tenant" else {}
+    return Case(name, kind, [client.run(agent, f"Bill {name}/task", **options)], ["<task>"])
+
+
+def plan(jobs: int, chance: random.Random) -> list[str]:
+    kinds: list[str] = []
+    while (left := jobs - len(kinds) - 2 * kinds.count("chat")) > 0:
+        weights = {"task": 8, "chat": 4 * (left >= 3), "pipeline": 4, "tenant": 3, "greedy": 1}
+        kinds += chance.choices(list(weights), list(weights.values()))
+    return kinds
+
+
+class Saboteur(threading.Thread):
+    def __init__(self, cluster: Cluster, chance: random.Random, every_seconds: float) -> None:
+        super().__init__(daemon=True)
+        self.blows: Counter[str] = Counter()
+        self.enough = threading.Event()
+        self._cluster, self._chance, self._every = cluster, chance, every_seconds
+        self._workers = cluster.start_workers(3, "chaos_app")
+
+    def run(self) -> None:
+        # Each kind comes once in each round, so that a short run has them all.
+        while not self.enough.is_set():
+            for blow in self._chance.sample(BLOWS, len(BLOWS)):
+                time.sleep(self._every * self._chance.uniform(0.5, 1.5))
+                self._strike(blow, self._chance.uniform(0.1, 2))
+                self.blows[blow] += 1
+
+    def _strike(self, blow: str, outage_seconds: float) -> None:
+        cluster, worker = self._cluster, self._workers[0]
+        if blow == "drop connections":
+            cluster.redis.client_kill_filter(_type="normal")
+        elif blow == "kill Redis":
+            cluster.kill_redis()
+            time.sleep(outage_seconds)
+            cluster.start_redis()
+        elif blow == "freeze a worker":
+            worker.send_signal(signal.SIGSTOP)
+            threading.Timer(FREEZE_SECONDS, worker.send_signal, [signal.SIGCONT]).start()
+            self._workers = [*self._workers[1:], worker]
+        else:
+            worker.send_signal(signal.SIGKILL if blow == "kill a worker" else signal.SIGTERM)
+            self._workers = [*self._workers[1:], *cluster.start_workers(1, "chaos_app", False)]
+
+
+def wrong_endings(case: Case, give_up: float) -> list[str]:
+    problems = []
+    for job, expected in zip(case.jobs, case.expected, strict=True):
+        try:
+            ending = job.result(max(0.1, give_up - time.monotonic())).text
+        except JobFailed as error:
+            ending = "capped" if error.failure.kind == "budget" else str(error)
+        except WaitTimeout as error:
+            ending = str(error)
+        allowed = {"greedy": ["capped"], "tenant": [expected, "capped"]}.get(case.kind, [expected])
+        ends = re.findall(r"job\.(?:succ|fail|canc)", str(_event_types(job)))
+        if ending not in allowed or len(ends) != 1:
+            problems.append(f"{case.name} ({case.kind}) ended {len(ends)} times, with {ending!r}")
+    return problems
+
+
+def _event_types(job: Job) -> list[str]:
+    return [event.type for event in job.events()] if job.info().ended_at else []
+
+
+def audit(
+    client: Client, sim: Simulator, cases: list[Case], charges: Counter[str]
+) -> tuple[dict[str, str], list[str]]:
+    """The figures, and where the ledger, a cap or a tool went wrong."""
+    billed = defaultdict(list)
+    for call in sim.calls:
+        billed[re.search(r"case\d+", call.request.text)[0]].append(call)
+    problems = [f"{name} was charged {n} times" for name, n in charges.items() if n > 1]
+    problems += sim.rejections
+    exact = again = cut_off = 0
+    tenant_usd = 0.0
+    for case in cases:
+        calls, records = billed[case.name], [job.info() for job in case.jobs]
+        bill, ledger = sum(c.usd for c in calls), sum(record.usage.usd for record in records)
+        estimated = sum(record.usage.usd_estimated for record in records)
+        types = Counter(kind for job in case.jobs for kind in _event_types(job))
+        unknown = sum(r.usage.calls for r in records) - types["model.request.completed"]
+        repeats = len(calls) - len({call.request.text for call in calls})
+        exact, again, cut_off = exact + (not estimated), again + repeats, cut_off + unknown
+        tenant_usd += bill * (case.kind == "tenant")
+        if not ledger - estimated - 1e-7 <= bill <= ledger + 1e-7:
+            problems.append(f"{case.name} was billed ${bill:.6f}; the ledger has ${ledger:.6f}")
+        if repeats > unknown:
+            problems.append(f"{case.name} paid for {repeats} calls again, with {unknown} cut off")
+        if case.kind == "greedy" and ledger > RUN_CAP_USD:
+            problems.append(f"{case.name} passed its cap, with ${ledger:.6f}")
+    if tenant_usd > TENANT_CAP_USD:
+        problems.append(f"The tenant passed its cap, with ${tenant_usd:.6f}")
+    spent = client.usage()
+    return {
+        "ended by a cap": str(len(client.jobs(status="failed", limit=10**6))),
+        "calls billed": str(len(sim.calls)),
+        "calls cut off, charged at their worst": str(cut_off),
+        "calls paid for again": str(again),
+        "side effects run twice": f"{sum(n > 1 for n in charges.values())} of {len(charges)}",
+        "tenant's bill, and its cap": f"${tenant_usd:.4f}, ${TENANT_CAP_USD:.4f}",
+        "provider's bill": f"${sim.usd:.4f}",
+        "ledger": f"${spent.usd:.4f}, of which ${spent.usd_estimated:.4f} estimated",
+        "tasks, chats and pipelines with no estimate": f"{exact} of {len(cases)}",
+    }, problems
+
+
+def run(jobs: int, seconds: float, seed: int, folder: Path) -> tuple[dict[str, str], list[str]]:
+    model, began = Model(seed), time.monotonic()
+    with Simulator(model, decode_seconds=0.2) as sim:
+        environment = {**sim.env(), "GEMINI_API_KEY": "", "CHAOS_FOLDER": str(folder)}
+        environment |= {"WARMFRONT_SHUTDOWN_SECONDS": "5", "WARMFRONT_STALL_SECONDS": "10"}
+        # With less, a killed Redis may forget its last second, and a call with it.
+        cluster = Cluster(folder, environment, options=["--appendfsync", "always"])
+        cluster.environment["PYTHONPATH"] = str(Path(__file__).parent)
+        saboteur = None
+        try:
+            saboteur = Saboteur(cluster, random.Random(seed), min(4, seconds / len(BLOWS)))
+            client, kinds, cases = cluster.client(), plan(jobs, random.Random(seed)), []
+            saboteur.start()
+            for number, kind in enumerate(kinds):
+                cases.append(submit(client, f"case{number}", kind))
+                time.sleep(seconds / len(kinds))
+            saboteur.enough.set()
+            saboteur.join()
+            give_up = time.monotonic() + SETTLE_SECONDS
+            problems = [problem for case in cases for problem in wrong_endings(case, give_up)]
+            while cluster.redis.exists("wf:reservations") and time.monotonic() < give_up:
+                time.sleep(0.2)
+            charges = Counter((folder / "charges").read_text().split())
+            figures, unbalanced = audit(client, sim, cases, charges)
+        finally:
+            if saboteur and saboteur.is_alive():
+                saboteur.enough.set()
+                saboteur.join()
+            cluster.close()
+    return {
+        "jobs": str(sum(len(case.jobs) for case in cases)),
+        "seconds": f"{time.monotonic() - began:.0f}",
+        **{blow: str(saboteur.blows[blow]) for blow in BLOWS},
+        "provider faults": str(model.faults),
+        **figures,
+    }, problems + unbalanced
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=1000)
+    parser.add_argument("--seconds", type=float, default=90, help="to spread the submits over")
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    for name in [name for name in os.environ if name.startswith(("WARMFRONT_", "ANTHROPIC_"))]:
+        del os.environ[name]
+    with tempfile.TemporaryDirectory() as folder:
+        figures, problems = run(arguments.jobs, arguments.seconds, arguments.seed, Path(folder))
+    for name, figure in {**figures, "problems": len(problems)}.items():
+        print(f"{name:<45}{figure}")
+    sys.exit("\n".join(problems) or None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Tools that record each start, and that wait for a test to let them end."""
+
+import os
+import time
+from pathlib import Path
+
+from support.scripts import agent
+from warmfront import tool
+from warmfront.shared.store.pipelines import Pipelines
+
+
+def _started(name):
+    with Path(os.environ["FAULT_FOLDER"], "starts").open("a") as starts:
+        starts.write(f"{name}\n")
+
+
+def _wait_for(name):
+    _started(name)
+    while not Path(os.environ["FAULT_FOLDER"], f"{name}.open").exists():
+        time.sleep(0.05)
+    return f"{name} ended"
+
+
+def starts(folder):
+    path = Path(folder, "starts")
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def open_gates(folder, *names):
+    for name in names:
+        Path(folder, f"{name}.open").touch()
+
+
+@tool
+def quick(name: str) -> str:
+    """Ends at once."""
+    _started(name)
+    return f"{name} ended"
+
+
+@tool
+def pay(name: str) -> str:
+    """Must not be repeated."""
+    return _wait_for(name)
+
+
+@tool(idempotent=True)
+def read(name: str) -> str:
+    """May be repeated."""
+    return _wait_for(name)
+
+
+clerk = agent(name="clerk", tools=[quick, pay, read])
+
+if os.environ.get("FAULT_HOLD_CALLBACK"):
+    _commit = Pipelines.commit
+
+    def _held_commit(self, interlude, *arguments):
+        """A chord's callback lasts milliseconds, so this holds it open for a test to kill."""
+        if interlude.frontier:
+            _wait_for("callback")
+        return _commit(self, interlude, *arguments)
+
+    Pipelines.commit = _held_commit
