@@ -45,7 +45,7 @@ def credentials(settings: Settings, host: str) -> str | None:
 def create_flower(app: Celery, host: str, port: int, auth: str | None) -> Flower:
     options = default_options
     options.address, options.port = host, port
-    options.basic_auth = [auth] if auth else None
+    options.basic_auth = [auth] if auth else []
     # Revoking a task would not stop its job, which the sweep would send again.
     options.read_only = True
     # The workers send events from their start.
