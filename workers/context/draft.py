@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 from warmfront.shared.log import DropThinking, Edit, Edited, Hide, Note, Replace
 from warmfront.shared.messages import Thinking
 from warmfront.shared.text import shorten, well_formed
-from warmfront.workers.context.entries import (
-    Entry,
-    apply_edits,
-    structural_problem,
-    total_tokens,
-)
+from warmfront.workers.context.entries import Entry, apply_edits, structural_problem
 from warmfront.workers.context.scene import Scene
 from warmfront.workers.context.view import View
 
@@ -64,9 +59,10 @@ class Draft:
         # A note's id is that of its event, which the steps before it determine.
         event_id = scene.view.length + len(self.steps)
         entries = apply_edits(scene.entries, edits, event_id, scene.view.turn)
-        freed = round((total_tokens(scene.entries) - total_tokens(entries)) * scene.view.scale)
+        edited = Scene(entries, scene.protected, scene.policy, scene.view)
+        freed = round((scene.tokens - edited.tokens) * scene.view.scale)
         steps = (*self.steps, Edited(name, "", edits, freed))
-        return Draft(replace(scene, entries=entries), self.now, steps, self.outcomes)
+        return Draft(edited, self.now, steps, self.outcomes)
 
     def unbound(self) -> Draft:
         """Without the thinking that the edits invalidate, on a model that binds it."""
@@ -81,18 +77,14 @@ def without_any_thinking(view: View, reason: str) -> list[Edited]:
 
 def _drop_invalidated_thinking(scene: Scene) -> Iterable[Edit]:
     # Leaving the oldest thinking out is no change to what later thinking is bound to.
-    before = [entry for entry in scene.view.entries if not _only_thinks(entry)]
-    after = [entry for entry in scene.entries if not _only_thinks(entry)]
+    before = [entry for entry in scene.view.entries if not entry.only_thinks]
+    after = [entry for entry in scene.entries if not entry.only_thinks]
     same = sum(takewhile(bool, map(_reads_the_same, before, after)))
     if same == len(before) == len(after):
         return
     later = scene.entries[scene.entries.index(after[same - 1]) + 1 :] if same else scene.entries
     if stale := tuple(entry.id for entry in later if entry.has_thinking):
         yield DropThinking(stale)
-
-
-def _only_thinks(entry: Entry) -> bool:
-    return entry.has_thinking and not entry.without_thinking.blocks
 
 
 def _reads_the_same(old: Entry, new: Entry) -> bool:

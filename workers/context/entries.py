@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -18,6 +19,7 @@ from warmfront.shared.tools import Retention, ToolKind
 EntryKind = Literal["user", "nudge", "reply", "result"] | NoteKind
 TOKENS_PER_CALL_ID = 8
 T = TypeVar("T")
+_TOKENS = attrgetter("tokens")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,14 @@ class Entry:
         return any(isinstance(block, Thinking) for block in self.blocks)
 
     @cached_property
+    def only_thinks(self) -> bool:
+        return self.has_thinking and not self.without_thinking.blocks
+
+    @cached_property
+    def has_media(self) -> bool:
+        return any(isinstance(block, Media) for block in self.blocks)
+
+    @cached_property
     def tokens(self) -> int:
         ids = len(self.calls) + (self.call is not None)
         return sum(map(block_tokens, self.blocks)) + self.extra_tokens + ids * TOKENS_PER_CALL_ID
@@ -105,7 +115,7 @@ def block_tokens(block: Block) -> int:
 
 
 def total_tokens(entries: Iterable[Entry]) -> int:
-    return sum(entry.tokens for entry in entries)
+    return sum(map(_TOKENS, entries))
 
 
 def apply_edits(
@@ -117,25 +127,29 @@ def apply_edits(
     notes: dict[int, Entry] = {}
     for edit in edits:
         match edit:
+            case Replace():
+                replaced[edit.id] = edit.blocks
             case Hide():
                 hidden.update(edit.ids)
             case DropThinking():
                 thoughtless.update(edit.ids)
-            case Replace():
-                replaced[edit.id] = edit.blocks
             case Note():
                 notes[edit.after] = Entry(event_id, edit.kind, (Text(edit.text),), turn)
 
     edited: list[Entry] = []
+    touched = hidden.union(thoughtless, replaced, notes)
     for entry in entries:
-        if entry.id in replaced:
-            entry = entry.showing(replaced[entry.id])
-        if entry.id in thoughtless:
-            entry = entry.without_thinking
-        if entry.id not in hidden and (entry.blocks or entry.kind == "result"):
+        if (ref := entry.id) not in touched:
             edited.append(entry)
-        if entry.id in notes:
-            edited.append(notes[entry.id])
+            continue
+        if ref in replaced:
+            entry = entry.showing(replaced[ref])
+        if ref in thoughtless:
+            entry = entry.without_thinking
+        if ref not in hidden and (entry.blocks or entry.kind == "result"):
+            edited.append(entry)
+        if ref in notes:
+            edited.append(notes[ref])
     return edited
 
 

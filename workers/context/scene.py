@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from warmfront.shared.policies import ContextPolicy
-from warmfront.workers.context.entries import Entry
+from warmfront.workers.context.entries import Entry, total_tokens
 from warmfront.workers.context.view import View
 
 
@@ -21,6 +22,11 @@ class Scene:
     view: View
     """The session as it is, before any of the proposed edits."""
 
+    @cached_property
+    def tokens(self) -> int:
+        """Of the entries, by our estimate."""
+        return total_tokens(self.entries)
+
     @property
     def last_note_id(self) -> int:
         """The entry that a new note follows: the objective, or the last note after it."""
@@ -34,13 +40,12 @@ class Scene:
     def removable(self, entries: Sequence[Entry]) -> list[Entry]:
         """Those of these entries that can go without parting a call from its result."""
         offered = {entry.id for entry in entries} - self.protected
-        rounds: list[list[Entry]] = []
+        openers, opener = [], -1
         for entry in self.entries:
-            if entry.call:
-                rounds[-1].append(entry)
-            else:
-                rounds.append([entry])
-        return [e for group in rounds if all(e.id in offered for e in group) for e in group]
+            openers.append(opener := opener if entry.call else entry.id)
+        rounds = list(zip(openers, self.entries, strict=True))
+        staying = {opener for opener, entry in rounds if entry.id not in offered}
+        return [entry for opener, entry in rounds if opener not in staying]
 
 
 def protected_ids(view: View, keep_results: int) -> frozenset[int]:

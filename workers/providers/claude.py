@@ -10,6 +10,7 @@ from typing import Any
 
 import anthropic
 import httpx2
+import msgspec
 
 from warmfront.shared.settings import Settings
 from warmfront.workers.providers import transport
@@ -34,7 +35,7 @@ class Claude:
                 return Completion((), "max_tokens", tokens_in(message.usage.model_dump()))
             if request.model.diagnostics:
                 body["diagnostics"] = {"previous_message_id": request.previous_message_id}
-            with self._client.messages.create(**body, stream=True) as stream:
+            with self._stream(body) as stream:
                 listener.opened(partial(transport.abort, stream.response))
                 return _read(stream.response, listener)
 
@@ -44,6 +45,19 @@ class Claude:
 
     def close(self) -> None:
         self._client.close()
+
+    def _stream(self, body: dict[str, Any]) -> anthropic.Stream[Any]:
+        if self._platform != "anthropic":  # The clouds' clients rewrite the body.
+            stream: anthropic.Stream[Any] = self._client.messages.create(**body, stream=True)
+            return stream
+        # The SDK's own copying and encoding of a prompt would be a quarter of a step's CPU.
+        return self._client.post(
+            "/v1/messages",
+            content=msgspec.json.encode({**body, "stream": True}),
+            cast_to=anthropic.types.Message,
+            stream=True,
+            stream_cls=anthropic.Stream[anthropic.types.RawMessageStreamEvent],
+        )
 
     @contextmanager
     def _faults(self) -> Iterator[None]:

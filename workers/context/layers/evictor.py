@@ -1,5 +1,6 @@
 """Layer 4: results that a later one provably supersedes, in one pass from newest to oldest."""
 
+import hashlib
 from collections.abc import Iterator
 
 import msgspec
@@ -18,20 +19,25 @@ def evict_dead_content(scene: Scene) -> Iterator[Edit]:
     succeeded: set[bytes] = set()
     superseding: set[bytes] = set()
     for entry in reversed(scene.entries):
-        if entry.edited:
+        if entry.edited or not entry.call:
             continue
+        signature, subject = entry.memo("signature and subject", _signature_and_subject)
         if entry.id not in scene.protected and entry.tokens > WORTH_EVICTING_TOKENS:
-            if entry.call and entry.is_error and signature_of(entry) in succeeded:
+            if entry.is_error and signature in succeeded:
                 yield Replace(entry.id, placeholder(entry, "Error; the call later succeeded"))
-            elif entry.call and entry.memo("subject", _subject) in superseding:
+            elif subject in superseding:
                 yield Replace(entry.id, placeholder(entry, "Superseded by a later call"))
-            elif entry.call and any(isinstance(block, Media) for block in entry.blocks):
+            elif entry.has_media:
                 yield Replace(entry.id, _without_media(entry))
-        if entry.call and not entry.is_error:
-            succeeded.add(signature_of(entry))
+        if not entry.is_error:
+            succeeded.add(signature)
             if not entry.is_preview:
-                superseding.add(entry.memo("subject", _subject))
+                superseding.add(subject)
     yield from _old_attachments(scene)
+
+
+def _signature_and_subject(result: Entry) -> tuple[bytes, bytes]:
+    return signature_of(result), _subject(result)
 
 
 def _subject(result: Entry) -> bytes:
@@ -44,7 +50,7 @@ def _subject(result: Entry) -> bytes:
         arguments = {name: _normalised(name, value) for name, value in call.input.items()}
         return msgspec.json.encode((call.name, arguments), order="sorted")
     # A command that gave other output the second time is history, not a repeat.
-    return signature_of(result) + msgspec.msgpack.encode(result.blocks)
+    return signature_of(result) + hashlib.sha256(msgspec.msgpack.encode(result.blocks)).digest()
 
 
 def _normalised(name: str, value: object) -> object:
@@ -64,6 +70,5 @@ def _without_media(entry: Entry) -> tuple[Block, ...]:
 def _old_attachments(scene: Scene) -> Iterator[Edit]:
     """Users' attachments go once they are older than the recent messages."""
     for entry in scene.entries[: -scene.policy.compaction.keep_recent_messages]:
-        is_open = entry.kind == "user" and entry.id not in scene.protected
-        if is_open and any(isinstance(block, Media) for block in entry.blocks):
+        if entry.kind == "user" and entry.has_media and entry.id not in scene.protected:
             yield Replace(entry.id, _without_media(entry))

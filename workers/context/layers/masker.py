@@ -1,6 +1,5 @@
 """Layer 5: in a large prompt, old results and old, large tool inputs give way to placeholders."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,17 +21,16 @@ RECENT_INPUT_TURNS = 5
 def mask_observations(scene: Scene) -> Iterator[Edit]:
     policy, view = scene.policy, scene.view
     chars = (view.fixed_tokens + total_tokens(view.entries)) * CHARS_PER_TOKEN
-    was_on = any(entry.edited for entry in view.entries)
-    if chars < (policy.mask_until_chars if was_on else policy.mask_above_chars):
-        return
+    if chars < policy.mask_above_chars:
+        was_on = any(entry.edited for entry in view.entries)
+        if not was_on or chars < policy.mask_until_chars:
+            return
     keep = {"standard": policy.keep_standard_results, "ephemeral": policy.keep_ephemeral_results}
-    newer: Counter[str] = Counter()
     for entry in reversed(scene.entries):
         if entry.call and entry.retention in keep:
-            newer[entry.retention] += 1
-            is_old = newer[entry.retention] > keep[entry.retention]
-            is_open = entry.id not in scene.protected and not entry.edited
-            if is_old and is_open and entry.tokens > WORTH_MASKING_TOKENS:
+            keep[entry.retention] -= 1
+            is_old = keep[entry.retention] < 0 and entry.id not in scene.protected
+            if is_old and not entry.edited and entry.tokens > WORTH_MASKING_TOKENS:
                 yield Replace(entry.id, placeholder(entry, "Old result out of view"))
         is_old_call = entry.calls and entry.turn <= view.turn - RECENT_INPUT_TURNS
         if is_old_call and (blocks := entry.memo("short_inputs", _with_short_inputs)):
