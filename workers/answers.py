@@ -45,8 +45,11 @@ def conclude(progress: Progress, agent: Agent, model: type[BaseModel] | None) ->
         return Outcome(text=text, json=_validated(text, agent, model))
     except (ValueError, RecursionError) as error:
         problem = shorten(str(error), 2_000)
+    correction = f"[That is not valid: {problem}. Answer again, with JSON alone.]"
+    if progress.steps == 0:  # The answer is an earlier attempt's, so it uses up no retry.
+        return Nudged("retry", correction)
     if progress.corrections < agent.output_retries:
-        return Nudged("correct", f"[That is not valid: {problem}. Answer again, with JSON alone.]")
+        return Nudged("correct", correction)
     failure = Failure("invalid_output", f"The answer does not fit its type: {problem}")
     return Outcome(text=text, failure=failure)
 

@@ -42,8 +42,21 @@ def test_the_retries_are_bounded(client, sim, retries):
     assert "'label' is a required property" in str(error)
     assert (error.result.text, error.result.data) == ("{}", None)
 
+    failure_of(job.resume())
+    assert len(sim.calls) == 2 * (retries + 1)
+
     sim.script = lambda request: '{"label": "memo"}'
     assert job.resume().result(WAIT).data == {"label": "memo"}
+
+
+def test_a_steps_retry_asks_again_and_a_maps_items_are_typed(client, sim):
+    sim.queue("Buy twenty.")
+    sim.script = lambda request: BUY
+    strict = trader.replace(output_retries=0)
+    each = Step("each", agent=strict, task="{{item}}", map_over="tickers", retries=1)
+    result = client.submit(pipeline(each), {"tickers": ["A", "B"]}).result(WAIT)
+
+    assert (result.data, len(sim.calls)) == ([Call(action="buy", size=20)] * 2, 3)
 
 
 def test_later_templates_use_its_fields(client, sim):
