@@ -32,9 +32,11 @@ def fill(template: str, text_for: Callable[[str], str]) -> str:
 
 def split_before_item(template: str) -> tuple[str, str]:
     """What is the same for every item of a map, and the rest. A short line stays whole."""
+    # A line break inside a placeholder is no place to cut.
+    masked = _PLACEHOLDER.sub(lambda match: " " * len(match[0]), template)
     for match in _PLACEHOLDER.finditer(template):
         if match[2] and root_of(match[2]) in ITEM_NAMES:
-            cut = template.rfind("\n", 0, match.start()) + 1
+            cut = masked.rfind("\n", 0, match.start()) + 1
             cut = cut if match.start() - cut <= LEAD_IN_CHARS else match.start()
             return template[:cut], template[cut:]
     return "", template

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import example, given, strategies as st
 
 from support.pipelines import agent, pipeline
 from warmfront import InvalidRequest, Step
@@ -87,6 +87,7 @@ def test_a_value_is_never_a_template(first, second):
 
 
 @given(st.integers(0, 300), BRACED, BRACED)
+@example(0, "{{a\n}}", "")
 def test_a_maps_task_splits_without_changing_what_it_says(length, before, after):
     task = "x" * length + before + " {{item}}" + after
     opening, rest = templates.split_before_item(task)
