@@ -74,6 +74,26 @@ def test_each_call_is_decided_apart_and_once(client, bot, refunds):
     assert refunds == ["small"]
 
 
+def test_a_request_can_wait_for_days(clock, client, bot, refunds):
+    job = client.run(bot, "one")
+    assert job.wait(WAIT) == "waiting"
+    clock.now += 5 * 86_400
+    client.run_due()
+    job.approve()
+
+    assert (job.result(WAIT).text, refunds) == ("refunded one", ["one"])
+
+
+def test_a_step_that_times_out_withdraws_its_tools_request(client, bot):
+    client.run(bot, "one").wait(WAIT)  # The SDK loads now, and not within the second below.
+    hasty = Step("hasty", agent=bot, task="two", timeout_seconds=1)
+    patient = Step("patient", agent=clerk, task="three", approval=True)
+    job = client.submit(pipeline(hasty, patient, on_failure="continue"))
+    wait_until(lambda: job.snapshot().outputs["hasty"].status == "failed")
+
+    assert [approval.step for approval in job.approvals()] == ["patient"]
+
+
 def test_cancelling_withdraws_the_request_and_resuming_renews_it(client, bot, refunds):
     job = client.run(bot, "one")
     job.wait(WAIT)

@@ -148,6 +148,10 @@ function ops.seek_approval(a)
   if decision or status ~= 'running' then return decision end
   if call('HSETNX', key('approvals', a.job), a.id, a.approval) == 1 then
     call('ZADD', key('index', 'status=waiting'), created, a.job)
+    if a.run then
+      local name = key('run', a.run)
+      call('HSET', name, 'asked', (call('HGET', name, 'asked') or '') .. ' ' .. a.id)
+    end
     announce(a.job, 'approval.requested', a.step, a.run, {id = a.id, tool = a.tool})
   end
   return false
@@ -158,13 +162,10 @@ function ops.forget_decision(a)
 end
 
 function ops.decide(a)
-  if call('HDEL', key('approvals', a.job), a.id) == 0 then
+  if not withdraw_approval(a.job, a.id) then
     return call('HGET', key('decisions', a.job), a.id) == a.decision
   end
   call('HSET', key('decisions', a.job), a.id, a.decision)
-  if not exists(key('approvals', a.job)) then
-    call('ZREM', key('index', 'status=waiting'), a.job)
-  end
   announce(a.job, 'approval.decided', a.step, a.run, {id = a.id, approved = a.approved})
   if a.run then wake(a.run) else request_advance(a.job, true) end
   return true

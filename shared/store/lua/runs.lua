@@ -112,12 +112,19 @@ local function end_job(job, status, failure)
   signal(key('done', job))
 end
 
+local function withdraw_approval(job, id)
+  local was_pending = call('HDEL', key('approvals', job), id) == 1
+  if not exists(key('approvals', job)) then call('ZREM', key('index', 'status=waiting'), job) end
+  return was_pending
+end
+
 -- Ends an open run, takes its lease away, and starts the next turn of its session.
 local function close_run(run, state, outcome, sequel)
   local name = key('run', run)
-  local job, step, session = unpack(call('HMGET', name, 'job', 'step', 'session'))
+  local job, step, session, asked = unpack(call('HMGET', name, 'job', 'step', 'session', 'asked'))
   call('HSET', name, 'state', state, 'outcome', outcome, 'ended', now_ms)
-  call('HDEL', name, 'token', 'woken')
+  call('HDEL', name, 'token', 'woken', 'asked')
+  for approval in string.gmatch(asked or '', '%S+') do withdraw_approval(job, approval) end
   call('SREM', key('open', job), run)
   call('ZREM', watch_key(job), 'run:' .. run)
   call('DEL', key('children', run))
