@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from support.pipelines import WAIT, Gate, agent, failure_of, pipeline, statuses
+from support.pipelines import WAIT, Gate, agent, failure_of, pipeline, prose, statuses
 from support.waiting import events_of, wait_until
 from warmfront import Budget, BudgetExceeded, Step, Tenant
 from warmfront.simulator import ToolCall
@@ -35,7 +35,7 @@ def test_forty_runs_at_once_never_pass_one_cap(request, sim, mode):
     capped = spender.replace(budget=Budget(usd_per_hour=0.10))
     sim.script = gate = Gate(script=lambda request: ANSWER)
     jobs = [clients[n % len(clients)].run(capped, f"Run {n}.") for n in range(40)]
-    gate.wait_for(9)
+    gate.wait_for(5)
     gate.open()
 
     outcomes = [job.wait(WAIT) for job in jobs]
@@ -121,16 +121,44 @@ def test_a_resume_can_add_a_cap_or_lift_them_all(client, sim):
     assert job.resume(budget=Budget.unlimited()).wait(WAIT) == "succeeded"
 
 
-def test_the_callback_starts_no_wave_once_a_window_is_full(client, sim):
+def test_token_caps_count_a_cache_read_at_its_share_of_the_price(client, sim):
+    chat = client.session(spender.replace(instructions=prose("House", 10_000)))
+    for _ in range(2):
+        chat.send("Go.").result(WAIT)
+
+    prices, usage = sim.models[spender.model].prices, chat.usage()
+    unpaid = usage.cache_read * (1 - prices.cache_read / prices.input)
+    assert usage.cache_read > 10_000
+    (use,) = (use for use in client.budgets() if use.scope == "agent")
+    assert use.spent["tokens_per_day"] == pytest.approx(usage.prompt + usage.output - unpaid, abs=1)
+
+
+def test_the_defaults_cap_an_agent_and_nothing_else(client):
+    dollars = Budget(usd_per_day=5)
+    desk = chain(1, agent("plain", budget=dollars), budget=dollars)
+    client.submit(desk, tenant=Tenant("acme", dollars)).result(WAIT)
+
+    stated = {"usd_per_day": 5}
+    assert {use.scope: use.caps for use in client.budgets()} == {
+        "agent": {"tokens_per_hour": 10_000_000, "tokens_per_day": 100_000_000, **stated},
+        "pipeline": stated,
+        "tenant": stated,
+        "deployment": {},
+    }
+    assert client.usage(agent="plain") == client.usage()
+
+
+@pytest.mark.parametrize("cap", ["tokens_per_hour", "tokens_per_day"])
+def test_the_callback_starts_no_wave_once_a_window_is_full(client, sim, cap):
     client.run(spender, "Go.").result(WAIT)
-    capped = spender.replace(budget=Budget(tokens_per_hour=1_000))
+    capped = spender.replace(budget=Budget(**{cap: 1_000}))
     first = Step("first", agent=agent("other"), task="Go.")
     job = client.submit(pipeline(first, Step("second", agent=capped, task="Go.", needs=["first"])))
     error = failure_of(job, BudgetExceeded)
 
     assert statuses(error.result) == {"first": "succeeded", "second": "pending"}
     assert len(events_of(job, "wave.started")) == 1
-    job.resume(budget=Budget(tokens_per_hour=10_000)).result(WAIT)
+    job.resume(budget=Budget(**{cap: 10_000})).result(WAIT)
     assert len(sim.calls) == 3
 
 

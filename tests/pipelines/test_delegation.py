@@ -76,20 +76,46 @@ def test_a_failed_child_is_reported_to_its_parent(client, sim):
 
 @pytest.mark.parametrize("whose", ["parent", "tenant"])
 def test_children_share_the_budget_and_a_resume_runs_those_that_it_stopped(client, sim, whose):
-    cap = Budget(tokens_per_run=8_000)
-    tasks = [f"part {n}" for n in range(30)]
-    sim.script = script_for(delegation(*tasks), child=lambda r: f"did {r.last_text} " + "." * 100)
-    parent = lead(agent("helper", max_tokens=500, instructions="Help. " * 200))
+    # Each child spends about 500 tokens, so the ten of them need twice the cap.
+    cap = Budget(tokens_per_run=2_500)
+    sim.queue(delegation(*(f"part {n}" for n in range(10))))
+    sim.script = lambda r: "Done." if r.tool_results else f"did {r.last_text} " + "." * 1_600
+    parent = lead().replace(max_tokens=500)
     if whose == "parent":
         job = client.run(parent.replace(budget=cap), "Go.")
     else:
         job = client.run(parent, "Go.", tenant=Tenant("acme", cap))
     failure_of(job, BudgetExceeded)
-    assert 1 < len(sim.calls) < 31
-    assert sum(call.prompt + call.output for call in sim.calls) <= 8_000
+    assert 1 < len(sim.calls) < 11
+    assert sum(call.prompt + call.output for call in sim.calls) <= 2_500
 
-    text = job.resume(budget=Budget(tokens_per_run=100_000)).result(WAIT).text
-    assert (text.count("did part"), len(sim.calls)) == (30, 32)
+    job.resume(budget=Budget(tokens_per_run=100_000)).result(WAIT)
+    assert (sim.calls[-1].request.text.count("did part"), len(sim.calls)) == (10, 12)
+
+
+def test_a_child_that_passes_its_own_cap_fails_alone(client, sim):
+    sim.script = script_for(delegation("a"))
+    text = (
+        client.run(lead(helper.replace(budget=Budget(tokens_per_run=100))), "Go.").result(WAIT).text
+    )
+
+    assert "Failed: The tokens_per_run cap of the run is 100 tokens" in text
+
+
+def test_a_childs_tool_waits_for_approval_with_no_slot_held(open_client, sim):
+    def child(request):
+        return request.tool_results[0].text if request.tool_results else ToolCall("pay")
+
+    client = open_client(concurrency=1)
+    payer = agent("helper", tools=[tool(name="pay", approval=True)(lambda: "Paid.")])
+    sim.script = script_for(delegation("a"), child=child)
+    job = client.run(lead(payer), "Go.")
+    assert job.wait(WAIT) == "waiting"
+    sim.queue("Free.")
+    assert client.run(agent(), "Meanwhile.").result(WAIT).text == "Free."
+    job.approve()
+
+    assert "Paid." in job.result(WAIT).text
 
 
 def test_cancel_reaches_the_grandchildren(client, sim):

@@ -116,7 +116,11 @@ def two_maps(**first):
 
 
 def test_a_map_over_a_map_keeps_places_and_a_resume_fills_the_gaps(client, sim):
-    sim.script = script = Failing("doc-b")
+    def repeat_task(request):
+        """After a refusal, the task is no longer the last text."""
+        return next(line for line in request.user_text.splitlines() if "doc-" in line)
+
+    sim.script = script = Failing("doc-b", script=repeat_task)
     job = client.submit(two_maps(), {"docs": ["doc-a", "doc-b", "doc-c"]})
     result = failure_of(job).result
     assert result.data == ["again doc-a", None, "again doc-c"]

@@ -13,7 +13,7 @@ from support.pipelines import (
 from support.waiting import events_of, wait_until
 from warmfront import Step
 from warmfront.shared.celery_app import Dispatcher
-from warmfront.simulator import Fault
+from warmfront.simulator import Fault, ToolCall
 
 HOUSE = prose("House", 6_000)
 analyst = agent("analyst", instructions=HOUSE)
@@ -157,25 +157,25 @@ def test_later_waves_read_the_brief_and_the_outputs_that_earlier_ones_wrote(clie
 
 
 def test_the_callback_sums_up_each_wave(client, sim):
-    def script(request):
-        if request.last_text == "Last.":
-            sim.evict()
-        return "Done."
+    def forget() -> str:
+        sim.evict()
+        return "The provider lost its cache."
 
-    sim.script = script
-    steps = wave_of(analyst, analyst)
-    job = client.submit(pipeline(*steps, Step("last", agent=analyst, task="Last.", needs=["s0"])))
+    sim.script = lambda request: ToolCall("forget") if request.last_text == "Last." else "Done."
+    last = Step("last", agent=analyst.replace(tools=[forget]), task="Last.", needs=["s0"])
+    job = client.submit(pipeline(*wave_of(analyst, analyst), last))
     result = job.result(WAIT)
 
     first, second = (event.data for event in events_of(job, "wave.completed"))
     assert [(w["wave"], w["steps"], w["usage"]["calls"]) for w in (first, second)] == [
         (1, ["s0", "s1"], 2),
-        (2, ["last"], 1),
+        (2, ["last"], 2),
     ]
     assert first["cached_share"] == pytest.approx(0.5, abs=0.02)
     assert first["usage"]["usd"] + second["usage"]["usd"] == pytest.approx(sim.usd)
     assert second["usage"]["usd"] == pytest.approx(result.outputs["last"].usage.usd)
-    assert sum(second["breaks"].values()) == len(job.report().breaks)
+    (lost,) = job.report().breaks
+    assert (first["breaks"], second["breaks"]) == ({}, {lost.data["cause"]: 1})
     assert [event.step for event in events_of(job, "step.succeeded")] == ["s0", "s1", "last"]
 
 
