@@ -34,7 +34,6 @@ class PrivateRedis:
         except OSError as error:
             raise StoreUnavailable(f"WARMFRONT_HOME cannot be used: {error}") from None
         self._pid = os.getpid()
-        self._reaper: threading.Thread | None = None
         try:
             self._socket = _socket_in(self._folder)
             with self._alone():
@@ -72,8 +71,16 @@ class PrivateRedis:
                 self._users.close()
             with self._connect() as client:
                 client.shutdown()
-            if self._reaper:
-                self._reaper.join(STOP_SECONDS)
+            self._wait_until_stopped()
+
+    def _wait_until_stopped(self) -> None:
+        """By its lock, since another script may have started it."""
+        give_up = time.monotonic() + STOP_SECONDS
+        while time.monotonic() < give_up:
+            with self._server_lock() as lock:
+                if lock:
+                    return
+            time.sleep(0.005)
 
     @contextlib.contextmanager
     def _server_lock(self) -> Iterator[int | None]:
@@ -129,8 +136,7 @@ class PrivateRedis:
             pass_fds=[lock],
             start_new_session=True,
         )
-        self._reaper = threading.Thread(target=process.wait, name="warmfront-redis", daemon=True)
-        self._reaper.start()
+        threading.Thread(target=process.wait, name="warmfront-redis", daemon=True).start()
 
 
 def server_program() -> str:

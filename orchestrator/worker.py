@@ -153,6 +153,8 @@ class Worker:
         if self.is_alive:
             self._controller.hub.call_soon(self._controller.consumer.leave_if_asked)
             self._thread.join(3)
+        if self._controller and not self.is_alive:
+            self._controller.hub.close()  # Celery's shutdown opens its poller once more.
         self.upkeep.stop()
         with contextlib.suppress(StoreUnavailable):
             self.backend.store.workers.retire(self.backend.queue, self.runtime.keeper.name)

@@ -44,6 +44,8 @@ class _Amqp(AMQP):
 class _App(Celery):
     """Shares nothing with the user's own Celery app: no CELERY_* variable, and no pool."""
 
+    backend_cls = "warmfront.shared.transport:ChordBackend"
+
     def _get_default_loader(self) -> type[AppLoader]:
         return _Loader
 
@@ -67,8 +69,7 @@ class _App(Celery):
 
 def create_app(db: Connection, queue: str, *, monitored: bool) -> Celery:
     """`monitored` turns on the events and remote control that Flower uses."""
-    backend = "warmfront.shared.transport:ChordBackend"
-    app = _App("warmfront", backend=backend, amqp=_Amqp, set_as_current=False, fixups=[])
+    app = _App("warmfront", amqp=_Amqp, set_as_current=False, fixups=[])
     app.conf.update(
         **_broker_settings(db.url),
         warmfront_redis=lambda: db.client,

@@ -1,18 +1,41 @@
-"""Celery's Redis broker and backend, adjusted to outlive a restart of Redis."""
+"""Celery's Redis broker and backend, adjusted to outlive a Redis that restarts or fills up."""
 
 from __future__ import annotations
 
+import contextlib
 from functools import cached_property
 from typing import Any
 
 import redis
 from celery.backends.redis import RedisBackend
-from kombu.transport import redis as kombu_redis
+from kombu.transport import redis as kombu_redis, virtual
+from kombu.utils import eventio
 
 
 class QoS(kombu_redis.QoS):
     # Tasks outlive a dropped connection, so putting them back would duplicate them.
     restore_at_shutdown = False
+
+    def append(self, message: Any, delivery_tag: Any) -> None:
+        # A full Redis has handed the task over by now. The sweep stands in for this record of it.
+        try:
+            super().append(message, delivery_tag)
+        except redis.ResponseError:
+            virtual.QoS.append(self, message, delivery_tag)
+
+    def ack(self, delivery_tag: Any) -> None:
+        # The slot is free whatever Redis says, and a full one refuses even deletions in a MULTI.
+        virtual.QoS.ack(self, delivery_tag)
+        channel: Any = self.channel
+        with channel.conn_or_acquire() as client:
+            pipeline = client.pipeline(transaction=False)
+            pipeline.hdel(channel.unacked_key, delivery_tag)
+            pipeline.zrem(channel.unacked_index_key, delivery_tag).execute()
+
+    def restore_visible(self, *args: Any, **options: Any) -> None:
+        # It runs every few seconds, and on connecting, which a full Redis must not prevent.
+        with contextlib.suppress(redis.ResponseError):
+            super().restore_visible(*args, **options)
 
 
 class Channel(kombu_redis.Channel):
@@ -26,8 +49,24 @@ class Channel(kombu_redis.Channel):
         return dict(known[asynchronous])
 
 
+class Poller(kombu_redis.MultiChannelPoller):
+    """Kombu opens a descriptor for each connection, and never closes it. Only Flower needs one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        vars(self).pop("poller").close()
+
+    @cached_property
+    def poller(self) -> Any:
+        return eventio.poll()
+
+
 class Transport(kombu_redis.Transport):
     Channel = Channel
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.cycle = Poller()
 
 
 class ChordBackend(RedisBackend):

@@ -51,12 +51,11 @@ def secured(sim, tmp_path):
     cluster.close()
 
 
-def test_an_odd_password_and_a_private_authority(secured):
+def test_an_odd_password_in_the_url(secured):
     in_query = f"redis://127.0.0.1:{secured.port}/1?password={quote(PASSWORD, safe='')}"
     for settings in (
         {"redis_url": secured.url},
         {"redis_url": in_query},
-        {"redis_url": secured.tls_url, "redis_password": PASSWORD},
     ):
         secured.start_inner_worker(**settings)
         assert secured.client(**settings).submit(TWO_WAVES).result(30).status == "succeeded"
@@ -121,29 +120,29 @@ def test_tools_are_found_by_name_and_namesakes_are_never_confused(cluster, sim):
     assert answer(agent(name="unlisted", tools=[spare])) == "spare"
     paid = len(sim.calls)
     for stranger in (looking("green", closure("green")), looking("other", lookup, "Another.")):
-        with pytest.raises(
-            JobFailed, match=f"does not define the tool 'lookup' of .{stranger.name}"
-        ):
+        missing = f"does not define the tool 'lookup' of agent '{stranger.name}'"
+        with pytest.raises(JobFailed, match=missing):
             answer(stranger)
     with pytest.raises(JobFailed, match="Did you mean 'spare'"):
         answer(agent(tools=[Tool("spar", function=lookup)]))
     assert len(sim.calls) == paid
 
 
-def test_prompts_results_and_keys_stay_out_of_tasks_events_and_logs(cluster, sim, tmp_path):
-    secret, key, seen = "zebra7741", "sk-key-5512", []
+def test_a_worker_process_on_tls_keeps_secrets_out_of_tasks_events_and_logs(secured, sim, tmp_path):
+    cluster, secret, key, seen = secured, "zebra7741", "sk-key-5512", []
     watcher = cluster.redis.monitor().__enter__()
-    [worker] = cluster.start_workers(
-        1, "support.fault_app", FAULT_FOLDER=str(tmp_path), ANTHROPIC_API_KEY=key, GEMINI_API_KEY=""
-    )
+    own = {"FAULT_FOLDER": str(tmp_path), "ANTHROPIC_API_KEY": key, "GEMINI_API_KEY": ""}
+    own |= {"WARMFRONT_REDIS_URL": cluster.tls_url, "WARMFRONT_REDIS_PASSWORD": PASSWORD}
+    [worker] = cluster.start_workers(1, "support.fault_app", wait=False, **own)
+    client = cluster.client(redis_url=cluster.tls_url, redis_password=PASSWORD)
     sim.queue(Fault.server_error(), ToolCall("quick", {"name": secret}), secret, Fault.bad_key())
     steps = [
         Step("a", agent=clerk, task="{{x}}"),
         Step("b", agent=clerk, task="{{a}}", needs=["a"]),
     ]
-    job = cluster.client().submit(Pipeline(name="two", steps=steps, brief=secret), {"x": secret})
-    with pytest.raises(JobFailed):
-        job.result(60)
+    job = client.submit(Pipeline(name="two", steps=steps, brief=secret), {"x": secret})
+    with pytest.raises(JobFailed, match="401"):
+        job.result(90)
     worker.terminate()
     assert worker.wait(30) == 0
     cluster.redis.echo("the end")
@@ -156,7 +155,7 @@ def test_prompts_results_and_keys_stay_out_of_tasks_events_and_logs(cluster, sim
     assert any(job.id.encode() in body for body in bodies)
     assert secret not in "".join(celery) + repr(bodies) + worker.log.read_text()
     assert key not in "".join(seen) + worker.log.read_text()
-    assert cluster.password not in worker.log.read_text()
+    assert not re.search("p@ss|p%40ss", worker.log.read_text())
 
 
 def test_a_worker_loads_prices_and_the_sdks_that_have_keys_before_it_starts(cluster):

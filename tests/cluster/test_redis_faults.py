@@ -1,5 +1,9 @@
 """Redis restarts, drops connections, loses answers, fills up, or loses what it had stored."""
 
+import hashlib
+import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +13,11 @@ import redis
 
 from support import fault_app
 from support.fault_app import clerk, open_gates, starts
+from support.pipelines import Gate
 from support.waiting import events_of, wait_until
 from warmfront import InvalidRequest, Pipeline, Step, StoreFull
-from warmfront.shared.store.connection import _SHA, Ticket
+from warmfront.shared.store import connection
+from warmfront.shared.store.connection import Ticket
 from warmfront.simulator import Reply, ToolCall
 
 DESK = Pipeline(
@@ -22,6 +28,23 @@ DESK = Pipeline(
         Step("last", agent=clerk, task="Last.", needs=["left", "right"]),
     ],
 )
+DIES_WHILE_SUBMITTING = """
+import os, signal
+from support.fault_app import clerk
+from warmfront import Client
+
+client = Client()
+client.store.db.dispatch = lambda tickets: os.kill(os.getpid(), signal.SIGKILL)
+client.run(clerk, "Task.", idempotency_key="once")
+"""
+
+
+@pytest.fixture
+def quick_repair(monkeypatch):
+    """A lost task is sent again after half a second."""
+    script = connection._SCRIPT.replace("REPAIR_MS = 4000", "REPAIR_MS = 500")
+    monkeypatch.setattr(connection, "_SCRIPT", script)
+    monkeypatch.setattr(connection, "_SHA", hashlib.sha1(script.encode()).hexdigest())
 
 
 @pytest.fixture(autouse=True)
@@ -62,13 +85,14 @@ def test_work_and_waiting_clients_outlast_an_outage_longer_than_a_lease(cluster,
     assert (len(sim.calls), client.usage().usd) == (8, pytest.approx(sim.usd))
 
 
-def test_every_batch_is_safe_to_send_twice(cluster, sim, tmp_path, monkeypatch):
+def test_every_batch_is_safe_to_send_twice(quick_repair, cluster, sim, tmp_path, monkeypatch):
     send = redis.Redis.execute_command
 
     def lose_first_answer(self, *words, **options):
         answer = send(self, *words, **options)
         # The sweep is spared, since it is what sends the tasks of a lost answer again.
-        if words[:2] == ("EVALSHA", _SHA) and words[-1] != b"repeated" and b"sweep" not in words[3]:
+        is_batch = words[:2] == ("EVALSHA", connection._SHA)
+        if is_batch and words[-1] != b"repeated" and b"sweep" not in words[3]:
             raise redis.ConnectionError("The answer was lost.")
         return answer
 
@@ -89,23 +113,26 @@ def test_every_batch_is_safe_to_send_twice(cluster, sim, tmp_path, monkeypatch):
     assert [len(events_of(job, "job.succeeded")) for job in jobs] == [1, 1, 1]
 
 
-def test_lost_chords_and_a_dead_clients_jobs_are_repaired(cluster, sim, monkeypatch):
+def test_lost_chords_and_a_dead_clients_jobs_are_repaired(quick_repair, cluster, sim, monkeypatch):
     client = cluster.client()
     chord_lost = client.submit(DESK)
     cluster.redis.delete(*cluster.redis.keys("wf:celery:*"))
     with monkeypatch.context() as dying:
-        dying.setattr(client.store.db, "dispatch", lambda tickets: None)
         dying.setattr("warmfront.orchestrator.waves.Waves.advance", lambda self, job: None)
-        never_sent = [client.submit(DESK), client.run(clerk, "Task.", idempotency_key="once")]
+        never_begun = client.submit(DESK)
+    dead = subprocess.run([sys.executable, "-c", DIES_WHILE_SUBMITTING], env=cluster.environment)
+    assert dead.returncode == -signal.SIGKILL
+    never_sent = client.job(client.jobs()[0].id)
     assert not cluster.redis.exists("wf:celery:warmfront")
     with ThreadPoolExecutor(8) as threads:
         again = threads.map(lambda _: client.run(clerk, "Task.", idempotency_key="once"), range(8))
-        assert {job.id for job in again} == {never_sent[1].id}
+        assert {job.id for job in again} == {never_sent.id}
     with pytest.raises(InvalidRequest, match="a different request"):
         client.run(clerk, "Another.", idempotency_key="once")
 
     cluster.start_inner_worker(fault_app)
-    assert {job.result(60).status for job in [chord_lost, *never_sent]} == {"succeeded"}
+    for job in (chord_lost, never_begun, never_sent):
+        assert job.result(60).status == "succeeded"
     assert len(sim.calls) == 7
 
 
@@ -176,6 +203,21 @@ def test_a_full_redis_refuses_new_work_keeps_what_was_paid_for_and_recovers(clus
     assert in_flight.result(30).text == "Paid for."
     assert client.run(clerk, "Afterwards.").result(30).text == "Paid for."
     assert (len(sim.calls), client.usage().usd) == (6, pytest.approx(sim.usd))
+
+
+def test_a_task_that_ends_while_redis_is_full_frees_its_slot(cluster, sim):
+    cluster.start_inner_worker(fault_app, concurrency=1)
+    client, sim.script = cluster.client(), Gate()
+    first, second = client.run(clerk, "First."), client.run(clerk, "Second.")
+    sim.script.wait_for(1)
+    cluster.redis.config_set("maxmemory", 1)
+    sim.script.open()
+
+    # The worker takes the next task too, and holds it until there is room.
+    wait_until(lambda: not cluster.redis.exists("wf:celery:warmfront", "wf:celery:unacked"))
+    assert (first.result(1).text, len(sim.calls)) == ("First.", 1)
+    cluster.redis.config_set("maxmemory", 0)
+    assert second.result(30).text == "Second."
 
 
 def test_a_worker_follows_a_log_that_a_failover_has_cut_short(cluster, sim):

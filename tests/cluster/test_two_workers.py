@@ -4,7 +4,9 @@ from warmfront.simulator import ToolCall
 
 
 def test_a_pipeline_runs_on_two_worker_processes(cluster, sim):
-    workers = cluster.start_workers(2, "support.desk_app", WARMFRONT_CONCURRENCY="2")
+    workers = cluster.start_workers(
+        2, "support.desk_app", WARMFRONT_CONCURRENCY="2", GEMINI_API_KEY=""
+    )
     sim.script = lambda r: r.tool_results[0].text if r.tool_results else ToolCall("whoami", {})
     parts = [Step(f"part{n}", agent=analyst, task=f"Part {n} of {{{{topic}}}}") for n in range(8)]
     last = Step("last", agent=analyst, task="Sum up.", needs=[part.name for part in parts])

@@ -168,7 +168,7 @@ def test_a_home_that_cannot_be_used_says_why(open_client, tmp_path):
         open_client(home=tmp_path / "torn")
 
 
-def test_the_users_own_celery_app_is_left_alone(open_client, monkeypatch, tmp_path):
+def test_the_users_own_celery_app_is_left_alone(open_client, monkeypatch, tmp_path, caplog):
     (tmp_path / "their_settings.py").write_text("task_always_eager = True\nimports = ['missing']")
     monkeypatch.syspath_prepend(tmp_path)
     theirs = celery.Celery("theirs", broker="memory://", set_as_current=False)
@@ -190,6 +190,8 @@ def test_the_users_own_celery_app_is_left_alone(open_client, monkeypatch, tmp_pa
     with open_client() as client:
         assert client.submit(Pipeline(name="p", steps=steps)).result(30).status == "succeeded"
 
+    # A chord in their backend would fail, and the job would end only by repair.
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
     assert celery.current_app._get_current_object() is theirs
     assert not [name for name in theirs.tasks if name.startswith("warmfront")]
     assert pools.get_limit() == limit == 3
