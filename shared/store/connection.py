@@ -7,6 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import resources
 from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import urlsplit
@@ -18,13 +19,12 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from warmfront.shared.errors import InvalidRequest, StoreFull, StoreUnavailable
-from warmfront.shared.store.keys import key
 
 FORMAT = 1
 """The version of everything that is stored: keys, log events, job records and blobs."""
 
 _FILES = ("prelude", "blobs", "runs", "jobs", "sessions", "budgets", "warmth", "explicit", "upkeep")
-_SCRIPT = "\n".join(
+_SCRIPT = f"local FORMAT = '{FORMAT}'\n" + "\n".join(
     (resources.files(__package__) / "lua" / f"{name}.lua").read_text("utf-8") for name in _FILES
 )
 _SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
@@ -91,6 +91,17 @@ def _pool_for(url: str) -> redis.ConnectionPool:
     return pool
 
 
+def _evaluate(arguments: list[bytes], client: Any) -> Any:
+    try:
+        try:
+            return client.execute_command("EVALSHA", _SHA, 0, *arguments)
+        except redis.exceptions.NoScriptError:
+            return client.execute_command("EVAL", _SCRIPT, 0, *arguments)
+    except (redis.ConnectionError, redis.TimeoutError):
+        arguments[1:] = [b"repeated"]  # It may have run, and only its answer be lost.
+        raise
+
+
 class Connection:
     def __init__(self, url: str, patience_seconds: float) -> None:
         self.url = url
@@ -110,15 +121,8 @@ class Connection:
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
     def check_format(self, patience_seconds: float | None = None) -> None:
-        def stored(client: redis.Redis) -> Any:
-            return client.get(key("format")) or client.set(key("format"), FORMAT, nx=True, get=True)
-
-        found = int(self.patiently(stored, patience_seconds) or FORMAT)
-        if found != FORMAT:
-            raise StoreUnavailable(
-                f"Redis at {self.address} holds format {found}, and this version of Warmfront "
-                f"reads format {FORMAT}. Upgrade Warmfront."
-            )
+        """Every batch checks it, and marks a Redis that has none, so an empty one will do."""
+        self.patiently(partial(_evaluate, [msgpack.packb(())]), patience_seconds)
 
     def risks(self) -> list[str]:
         """The ways in which this Redis is set up to lose what it was given."""
@@ -146,18 +150,7 @@ class Connection:
     def run_holding_tickets(self, *ops: Op) -> tuple[list[Any], list[Ticket]]:
         # Redis's msgpack predates the binary type.
         arguments = [msgpack.packb(ops, use_bin_type=False)]
-
-        def evaluate(client: Any) -> Any:
-            try:
-                try:
-                    return client.execute_command("EVALSHA", _SHA, 0, *arguments)
-                except redis.exceptions.NoScriptError:
-                    return client.execute_command("EVAL", _SCRIPT, 0, *arguments)
-            except (redis.ConnectionError, redis.TimeoutError):
-                arguments[1:] = [b"repeated"]  # It may have run, and only its answer be lost.
-                raise
-
-        results, due = msgpack.unpackb(self.patiently(evaluate), raw=True)
+        results, due = msgpack.unpackb(self.patiently(partial(_evaluate, arguments)), raw=True)
         return results, [
             Ticket(kind.decode(), name.decode(), queue.decode(), label.decode(), delay / 1000, at)
             for kind, name, queue, label, delay, at in due
@@ -213,6 +206,11 @@ class Connection:
             return StoreUnavailable(f"Redis at {self.address} refused the password."), False
         if isinstance(error, redis.ConnectionError | redis.TimeoutError | redis.ReadOnlyError):
             return StoreUnavailable(f"Cannot reach Redis at {self.address}: {message}"), True
+        if message.startswith("FORMAT"):
+            return StoreUnavailable(
+                f"Redis at {self.address} holds format {message.split()[1]}, and this version of "
+                f"Warmfront reads format {FORMAT}. Upgrade Warmfront."
+            ), False
         if message.startswith(_REFUSALS):
             return Refused(message.split()[0]), False
         is_passing = message.startswith(_PASSING)

@@ -92,7 +92,11 @@ end
 local BEGINS_WORK = {admit = 1, reopen_job = 1, begin_advance = 1, claim = 1, reserve = 1}
 
 local requests, results = cmsgpack.unpack(ARGV[1]), {}
+-- In every batch, since a later release may migrate the store while this one is still running.
+local format = call('GET', 'wf:format')
+if format and format ~= FORMAT then error({err = 'FORMAT ' .. format}) end
 if requests[1] and not BEGINS_WORK[requests[1][1]] then call('DEL', 'wf:nothing') end
+if not format then call('SET', 'wf:format', FORMAT) end
 for number, request in ipairs(requests) do
   results[number] = ops[request[1]](request[2]) or false
 end
