@@ -9,6 +9,7 @@ provider's faults and the order of the blows; where each blow lands depends on t
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import random
 import re
@@ -30,6 +31,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.cluster import Cluster
 
 BLOWS = ("kill a worker", "kill Redis", "drop connections", "stop a worker", "freeze a worker")
+ROUND_SECONDS = 15
 FREEZE_SECONDS = 10
 SETTLE_SECONDS = 120
 
@@ -59,7 +61,7 @@ def submit(client: Client, name: str, kind: str) -> Case:
 
 
 def plan(jobs: int, chance: random.Random) -> list[str]:
-    kinds: list[str] = []
+    kinds = ["greedy", "tenant", "chat", "pipeline"]  # Even the shortest run has each.
     while (left := jobs - len(kinds) - 2 * kinds.count("chat")) > 0:
         weights = {"task": 8, "chat": 4 * (left >= 3), "pipeline": 4, "tenant": 3, "greedy": 1}
         kinds += chance.choices(list(weights), list(weights.values()))
@@ -67,18 +69,21 @@ def plan(jobs: int, chance: random.Random) -> list[str]:
 
 
 class Saboteur(threading.Thread):
-    def __init__(self, cluster: Cluster, chance: random.Random, every_seconds: float) -> None:
+    def __init__(self, cluster: Cluster, chance: random.Random, seconds: float) -> None:
         super().__init__(daemon=True)
         self.blows: Counter[str] = Counter()
         self.enough = threading.Event()
-        self._cluster, self._chance, self._every = cluster, chance, every_seconds
+        self._cluster, self._chance = cluster, chance
+        self._rounds = math.ceil(seconds / ROUND_SECONDS)
+        self._every = seconds / self._rounds / len(BLOWS)
         self._workers = cluster.start_workers(3, "chaos_app")
 
     def run(self) -> None:
         # Each kind comes once in each round, so that a short run has them all.
-        while not self.enough.is_set():
+        for _ in range(self._rounds):
             for blow in self._chance.sample(BLOWS, len(BLOWS)):
-                time.sleep(self._every * self._chance.uniform(0.5, 1.5))
+                if self.enough.wait(self._every * self._chance.uniform(0.3, 1.3)):
+                    return
                 self._strike(blow, self._chance.uniform(0.1, 2))
                 self.blows[blow] += 1
 
@@ -171,13 +176,12 @@ def run(jobs: int, seconds: float, seed: int, folder: Path) -> tuple[dict[str, s
         cluster.environment["PYTHONPATH"] = str(Path(__file__).parent)
         saboteur = None
         try:
-            saboteur = Saboteur(cluster, random.Random(seed), min(4, seconds / len(BLOWS)))
+            saboteur = Saboteur(cluster, random.Random(seed), seconds)
             client, kinds, cases = cluster.client(), plan(jobs, random.Random(seed)), []
             saboteur.start()
             for number, kind in enumerate(kinds):
                 cases.append(submit(client, f"case{number}", kind))
                 time.sleep(seconds / len(kinds))
-            saboteur.enough.set()
             saboteur.join()
             give_up = time.monotonic() + SETTLE_SECONDS
             problems = [problem for case in cases for problem in wrong_endings(case, give_up)]

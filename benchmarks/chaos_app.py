@@ -13,7 +13,7 @@ from pathlib import Path
 from warmfront import Agent, Budget, CachePolicy, Pipeline, Step, Tenant, tool
 from warmfront.simulator import Fault, Request, ToolCall
 
-RUN_CAP_USD = 0.02
+RUN_CAP_USD = 0.01
 TENANT_CAP_USD = 0.1
 TENANT = Tenant("capped", Budget(usd_per_hour=TENANT_CAP_USD))
 FAULT_RATE = 0.06
