@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack, closing
 from typing import Annotated
 
 import typer
@@ -20,7 +21,15 @@ def dashboard(
     """Serve a read-only, live view of spending, jobs and sessions."""
     from warmfront.orchestrator.client import Client
     from warmfront.orchestrator.dashboard import serve
+    from warmfront.shared.settings import Settings
+    from warmfront.shared.store import Store
 
-    with Client() as client:
-        queue = client.settings.queue
-        serve(client.store, host=host, port=port, open_browser=open_browser, queue=queue)
+    settings = Settings.load()
+    with ExitStack() as stack:
+        if url := settings.cluster_url:
+            # A client soon gives up on a first contact, but a new cluster's Redis may start late.
+            store = stack.enter_context(closing(Store(url, settings.redis_patience_seconds)))
+            store.db.check_format()
+        else:
+            store = stack.enter_context(Client()).store
+        serve(store, host=host, port=port, open_browser=open_browser, queue=settings.queue)

@@ -1,7 +1,6 @@
 """Who gets in, how the command starts and stops, and what a wrong address is told."""
 
 import http.client
-import os
 import re
 import signal
 from urllib.parse import urlsplit
@@ -21,14 +20,19 @@ def ask(url, method="GET", **headers):
         return response
 
 
-def test_the_command_demands_its_token_and_keeps_it_out_of_its_log(services):
+def test_the_command_waits_for_redis_demands_its_token_and_logs_no_secret(cluster, services):
+    def logged(pattern):
+        return wait_until(
+            lambda: is_running(process) and re.search(pattern, process.log.read_text()), 60
+        )[0]
+
+    cluster.kill_redis()
     token = "s3cret:tökén"
     command = [*WARMFRONT, "dashboard", "--port", "0"]
-    process = services.start(command, {**os.environ, "WARMFRONT_DASHBOARD_TOKEN": token})
-    printed = wait_until(
-        lambda: is_running(process) and re.search(r"http://\S+", process.log.read_text()), 60
-    )
-    url = printed[0]
+    process = services.start(command, {**cluster.environment, "WARMFRONT_DASHBOARD_TOKEN": token})
+    assert logged(r"for up to \d+ s") == "for up to 60 s"
+    cluster.start_redis()
+    url = logged(r"http://\S+")
 
     assert fetch(url + "healthz").status == 200
     for path in ("", "jobs", "message?id=a&ref=1", "static/live.js", "healthz/../jobs"):
