@@ -74,8 +74,13 @@ def utc(moment: float, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
     return format(datetime.fromtimestamp(moment, UTC), pattern)
 
 
+def phrase(name: str) -> str:
+    return " ".join("TTL" if word == "ttl" else word for word in name.split("_"))
+
+
 def words(name: str) -> str:
-    return name.replace("_", " ").capitalize()
+    text = phrase(name)
+    return text[:1].upper() + text[1:]
 
 
 def as_json(value: Any) -> str:

@@ -123,7 +123,7 @@ def _change(freed: int) -> str:
 def _ping(calls: Sequence[Call]) -> Happening:
     call = calls[-1]
     idle = formats.duration(call.event.at - calls[max(0, len(calls) - 2)].event.at)
-    reason = f"After {idle} without a call, a read was expected to cost less than a lapse."
+    reason = f"Idle for {idle}. A read was likely to cost less than a lapse."
     if call.tokens.written > call.tokens.read:
         reason += " The cache had gone already."
     kept = f"{formats.compact(call.tokens.read + call.tokens.written)} kept warm"
@@ -141,7 +141,7 @@ def _happening(event: Event, call: int) -> Happening:
 
     match event.type:
         case "cache.break":
-            title = f"Break: {data['cause'].replace('_', ' ')}"
+            title = f"Break: {formats.phrase(data['cause'])}"
             lost = f"{formats.compact(data['lost_tokens'])} lost"
             return found("break", title, _sentence(data["detail"]), lost)
         case "cache.warmup":
@@ -171,4 +171,4 @@ def _sentence(text: str) -> str:
 
 
 def _layer(data: Mapping[str, Any]) -> str:
-    return str(data["layer"]).replace("_", " ")
+    return formats.phrase(data["layer"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,7 @@ from warmfront.simulator import Model as SimulatedModel, Prices, Simulator
 
 PREFILL_SECONDS = 0.5
 DECODE_SECONDS = 0.8
+_SDKS = {"anthropic": "anthropic", "gemini": "google.genai"}
 _PROVIDER_VARIABLES = ("ANTHROPIC_", "GEMINI_", "GOOGLE_")
 _PLATFORM_SETTINGS = ("WARMFRONT_CLAUDE_PLATFORM", "WARMFRONT_BEDROCK_GEOGRAPHY")
 
@@ -48,6 +50,8 @@ def own_environment(*, live: bool) -> Iterator[None]:
 
 @contextmanager
 def trial(model: Model, *, live: bool = False, paced: bool = True) -> Iterator[Trial]:
+    # Left to the first call, the import would be timed as a wait for the cache.
+    importlib.import_module(_SDKS[model.provider])
     with ExitStack() as stack:
         simulator = None if live else stack.enter_context(_simulator(model, paced))
         variables: Mapping[str, str] = simulator.env() if simulator else {}

@@ -132,6 +132,7 @@ def test_bars_stay_under_a_round_axis(amounts):
         (formats.compact, 999, "999"),
         (formats.compact, 999_999, "1M"),
         (formats.compact, 12_345, "12.3K"),
+        (formats.words, "ttl_expired", "TTL expired"),
         (formats.percent, 0.998, ">99%"),
         (formats.duration, 0.25, "250 ms"),
         (formats.duration, 59.99, "1 min"),
