@@ -53,5 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         from warmfront.orchestrator.cli.terminal import note
 
-        note(str(error), "red")
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}."
+        note(message, "red")
         sys.exit(code)

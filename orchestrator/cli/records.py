@@ -74,11 +74,14 @@ def export(
     ] = None,
     step: Step = None,
     session: options.Sessions = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Short for --format json.")] = False,
 ) -> None:
     """Write a job's outputs, or a session's messages."""
     from warmfront.orchestrator.cli.exporting import write_export
 
-    write_export(id, output, form, step, is_session=session)
+    if as_json and form not in (None, "json"):
+        raise typer.BadParameter(f"it contradicts --format {form}.", param_hint="--json")
+    write_export(id, output, "json" if as_json else form, step, is_session=session)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from typing import Any
 from warmfront.orchestrator.cli import origin, terminal
 from warmfront.orchestrator.cli.exits import Exit
 from warmfront.orchestrator.cli.following import Follower, Manner
-from warmfront.orchestrator.cli.validating import check_inputs
+from warmfront.orchestrator.cli.validating import checked_inputs
 from warmfront.orchestrator.files.inputs import file_named_by, literal
 from warmfront.orchestrator.files.source import read_text
 from warmfront.shared.agent import Agent
@@ -35,8 +35,7 @@ def start(
     elif task is not None:
         raise InvalidRequest(f"A pipeline takes no task. Give {task!r} as --input NAME=VALUE.")
     else:
-        for remark in check_inputs(loaded, inputs):
-            terminal.note(remark, "dim")
+        inputs = checked_inputs(loaded, inputs)
 
     options["labels"] |= origin.labels_for(loaded, file, apps)
     with origin.client_for(loaded) as client:

@@ -101,7 +101,7 @@ def status(word: str) -> Text:
 
 
 def dollars(usd: float) -> str:
-    return f"${usd:,.4f}"
+    return "<$0.0001" if 0 < usd < 0.00005 else f"${usd:,.4f}"
 
 
 def moment(seconds: float) -> str:

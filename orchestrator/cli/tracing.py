@@ -15,32 +15,42 @@ from warmfront.shared.events import Event
 from warmfront.shared.store import Store
 from warmfront.shared.text import shorten
 
+HASH_CHARS = 12
+
 
 def print_trace(id: str, step: str | None, *, is_session: bool, as_json: bool) -> None:
     with Client() as client:
+        numbered: set[str] = set()
         if is_session:
-            events = iter(find_session(client, id).trace())
+            pages = iter([find_session(client, id).trace()])
         else:
             job = find_job(client, id)
-            require_step(step, client.store.jobs.steps(job.id) or [job.info().spec.name])
-            events = _events_so_far(client.store, job.id)
-        for event in events:
-            if event.type != "text.delta" and step in (None, event.step):
-                line = terminal.as_json(structs.asdict(event), None) if as_json else _line(event)
-                terminal.say(line)
+            steps = client.store.jobs.steps(job.id)
+            require_step(step, steps or [job.info().spec.name])
+            numbered = {name for name, state in steps.items() if state.kind != "agent"}
+            pages = _pages_so_far(client.store, job.id)
+        for page in pages:
+            lines = (
+                terminal.as_json(structs.asdict(event), None) if as_json else _line(event, numbered)
+                for event in page
+                if event.type != "text.delta" and step in (None, event.step)
+            )
+            terminal.say("".join(f"{line}\n" for line in lines), end="")
 
 
-def _events_so_far(store: Store, job: str) -> Iterator[Event]:
+def _pages_so_far(store: Store, job: str) -> Iterator[list[Event]]:
     after = "0"
     while page := store.jobs.events(job, after):
-        yield from page
+        yield page
         after = page[-1].id
 
 
-def _line(event: Event) -> str:
+def _line(event: Event, numbered: set[str]) -> str:
+    """`numbered` names the steps that have many runs."""
     number = (event.run or "").split(".", 2)[2:]
-    who = (event.step or "") + "".join(f"[{part}]" for part in number if part != "0")
-    when = f"{datetime.fromtimestamp(event.at):%H:%M:%S.%f}"[:-4]
+    shown = [part for part in number if part != "0" or event.step in numbered]
+    who = (event.step or "") + "".join(f"[{part}]" for part in shown)
+    when = datetime.fromtimestamp(event.at).time().isoformat("milliseconds")[:-1]
     return f"{when}  {terminal.one_line(who):<14} {event.type} {_details(event)}".rstrip()
 
 
@@ -49,6 +59,8 @@ def _details(event: Event) -> str:
     if event.type == "model.request.completed":
         counts = (f"{name}={n}" for name, n in data["usage"].items() if n and name != "total")
         return " ".join([data["kind"], *counts, terminal.dollars(data["usd"])])
+    if event.type == "cache.prefix" and "prefix" in data:
+        data["prefix"] = data["prefix"][:HASH_CHARS]
     if isinstance(usage := data.pop("usage", None), dict) and "usd" in usage:
         data["usd"] = usage["usd"]
     shown = {

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from warmfront.orchestrator.files.nodes import read_yaml
-from warmfront.orchestrator.files.source import Place, read_data, read_text
+from warmfront.orchestrator.files.source import Place, read_data, read_filled
 from warmfront.orchestrator.files.tables import read_table
 from warmfront.shared import limits
 from warmfront.shared.errors import InvalidRequest
@@ -61,23 +61,11 @@ def read_value(path: Path) -> Any:
         return [_parsed(line, Place(path, number)) for number, line in lines if line.strip()]
     if ending in _YAML:
         return read_yaml(path).data(keep_spelling=True)
-    return read_json(path) if ending == ".json" else read_text(path).rstrip()
+    return read_json(path) if ending == ".json" else read_filled(path).rstrip()
 
 
 def read_json(path: Path) -> Any:
     return _parsed(read_data(path), Place(path))
-
-
-def describe(value: Any) -> str:
-    """How an input was understood, so that a misreading shows before it is paid for."""
-    if isinstance(value, str):
-        return f"text of {len(value):,} characters"
-    if isinstance(value, dict):
-        return f"an object with {shorten(', '.join(value), 200) or 'no fields'}"
-    if not isinstance(value, list):
-        return json.dumps(value)
-    first = f"; the first is {describe(value[0])}" if value and isinstance(value[0], dict) else ""
-    return f"a list of {len(value):,}{first}"
 
 
 def _inputs_in(path: Path) -> dict[str, Any]:

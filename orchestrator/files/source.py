@@ -65,11 +65,16 @@ def read_text(path: Path, limit_bytes: int = limits.INPUT_BYTES) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def read_filled(path: Path, limit_bytes: int = limits.INPUT_BYTES) -> str:
+    """For a file whose being empty most likely means that an export failed."""
+    if not (text := read_text(path, limit_bytes)).strip():
+        raise Place(path).error("The file is empty.")
+    return text
+
+
 def read_data(path: Path, limit_bytes: int = limits.INPUT_BYTES) -> str:
     """The text of a YAML, JSON or CSV file."""
-    text = read_text(path, limit_bytes)
-    if not text.strip():
-        raise Place(path).error("The file is empty.")
+    text = read_filled(path, limit_bytes)
     if text.lstrip().startswith("```"):
         raise Place(path, 1).error("It is inside a Markdown code fence. Remove the ``` lines.")
     return text

@@ -53,6 +53,7 @@ def test_every_form_gives_the_same_rows(write, name, content):
         ("a.csv", 'id,text\n1,"a\n2,b\n', "a.csv:2: Not valid CSV"),
         ("a.csv", "a,b;c\n1,2;3\n", "separator is unclear"),
         ("a.csv", "", "empty"),
+        ("a.txt", " \n", "empty"),
         ("a.csv", "id\n1\n".encode("utf-16"), "UTF-8"),
         ("a.json", '{"a": 1, "a": 2}', "'a' twice"),
         ("a.json", "[NaN]", "NaN"),
@@ -81,3 +82,22 @@ def test_what_a_csv_writer_saves_is_read_back(write, texts, separator):
     saved = io.StringIO()
     csv.writer(saved, delimiter=separator).writerows([("id", "text"), *enumerate(texts)])
     assert [row["text"] for row in read_value(write("a.csv", saved.getvalue().encode()))] == texts
+
+
+def test_a_column_is_found_however_its_header_is_spelt(cli, write, map_file):
+    write("map.yaml", map_file.read_text().replace("{{item.text}}", "{{item.order_id}}"))
+    write("a.csv", "Order ID,Note\n007,x\n")
+    ran = cli("validate", map_file, "-i", "docs=@a.csv", "--json")
+    assert ran.json["inputs"] == {"docs": [{"order_id": "007", "Note": "x"}]}
+
+    write("a.csv", "Order ID,OrderId\n1,2\n")
+    ran = cli("validate", map_file, "-i", "docs=@a.csv")
+    assert ran.code == 2
+    assert "with Order ID, OrderId" in ran.err and "no field 'order_id'" in ran.err
+
+
+def test_a_row_of_totals_and_a_forgotten_at_sign_are_pointed_out(cli, write, map_file):
+    write("a.csv", "id,text,usd\n1,Late,3\nTotal,,3\n")
+    ran = cli("validate", map_file, "-i", "docs=@a.csv")
+    assert (ran.code, "text is empty in 1 of docs, at index 1." in ran.err) == (0, True)
+    assert "write docs=@a.csv" in cli("run", map_file, "-i", "docs=a.csv").err
