@@ -13,6 +13,8 @@ from warmfront.shared.usage import Tokens
 ProviderName = Literal["anthropic", "gemini"]
 Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 MILLION = 1e6
+IMPLICIT_HIT_RATE = 0.85
+"""Assumed of a provider that caches by itself, and promises no hit."""
 
 
 class Prices(Definition):

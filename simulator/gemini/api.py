@@ -128,7 +128,8 @@ class GeminiApi(Api):
             raise Rejection(wire.too_long(prompt.tokens, model.window))
         # What follows an explicit cache is not cached implicitly.
         keys = [] if cache else page_keys(name, prompt)
-        read = cache.tokens if cache else self.implicit.look_up(keys, model.min_cache_tokens, now)
+        found = self.implicit.look_up(keys, model.min_cache_tokens, now)
+        read = cache.tokens if cache else found
 
         request = prompt.request(name, body, exchange.headers)
         whole, fault = self.think(exchange, request, streaming, model.window)

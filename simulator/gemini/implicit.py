@@ -48,9 +48,9 @@ class ImplicitCache:
         with self._lock:
             pages = sum(1 for _ in takewhile(lambda key: self._expiries.get(key, now) > now, keys))
             found = pages * PAGE_TOKENS
-            if found < max(minimum, 1) or self._random.random() >= self._core.implicit_hit_rate:
-                return 0
-            return found
+            # Every request draws, so that two runs with one seed have their bad luck together.
+            is_lucky = self._random.random() < self._core.implicit_hit_rate
+            return found if is_lucky and found >= minimum else 0
 
     def commit(self, keys: list[bytes], at: float) -> None:
         with self._lock:

@@ -127,7 +127,7 @@ def test_implicit_caching_reads_whole_pages_of_a_recent_prefix(sim, clock, gener
 def test_implicit_misses_repeat_from_run_to_run(sim, generate):
     for _ in range(21):
         generate(words(5_000))
-    assert [i for i, call in enumerate(sim.calls) if not call.cache_read] == [0, 11, 17, 18, 20]
+    assert [i for i, call in enumerate(sim.calls) if not call.cache_read] == [0, 10, 16, 17, 19]
 
 
 def test_an_explicit_cache_costs_creation_storage_and_reads(sim, clock, create_cache, generate):

@@ -10,13 +10,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from warmfront.shared.models import MILLION, Model
+from warmfront.shared.models import IMPLICIT_HIT_RATE, MILLION, Model
 from warmfront.workers.cache.breakpoints import Place
 
 LIFETIME_SECONDS = 300.0
 IMPLICIT_BLOCK_TOKENS = 4_096
 """Implicit hits have been seen to come in whole blocks of about this size."""
-ASSUMED_HIT_RATE, ASSUMED_LOOKUPS = 0.85, 20
+ASSUMED_LOOKUPS = 20
 CLEAR_GAIN = 0.9
 
 
@@ -100,4 +100,4 @@ def storage_usd_per_second(model: Model, tokens: int) -> float:
 
 def hit_rate(hits: int, chances: int) -> float:
     """Of implicit lookups that could have hit. Observation soon outweighs the assumption."""
-    return (hits + ASSUMED_HIT_RATE * ASSUMED_LOOKUPS) / (chances + ASSUMED_LOOKUPS)
+    return (hits + IMPLICIT_HIT_RATE * ASSUMED_LOOKUPS) / (chances + ASSUMED_LOOKUPS)

@@ -95,14 +95,13 @@ class Engine:
         at, tokens = self._at, self._tokens
         if tokens < at.policy.min_tokens:
             return None
-        rates, smaller = at.model.rates(tokens), self._proposals(self._keep)
-        smaller = [rewrite for rewrite in smaller if rewrite.tokens_after < tokens]
+        smaller = [r for r in self._proposals(self._keep) if r.tokens_after < tokens]
         if at.warm:
             # What stays will be read about as many times again as it has been so far.
-            per_token = rates.cache_read * (at.view.turn - at.view.rewritten_at_turn) / MILLION
+            per_token = at.read_usd(tokens) * (at.view.turn - at.view.rewritten_at_turn)
             due = [rewrite for rewrite in smaller if rewrite.rent_usd >= rewrite.usd]
         else:
-            per_token = rates.write(at.ttl) / MILLION
+            per_token = at.model.rates(tokens).write(at.ttl) / MILLION
             due = [r for r in smaller if (tokens - r.tokens_after) * per_token > r.usd]
         best = min(due, key=lambda r: r.usd + r.tokens_after * per_token, default=None)
         return replace(best, reason="rent" if at.warm else "cold") if best else None

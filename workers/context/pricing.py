@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from warmfront.shared.models import MILLION, Model
+from warmfront.shared.models import IMPLICIT_HIT_RATE, MILLION, Model
 from warmfront.shared.policies import ContextPolicy, Ttl
 from warmfront.workers.context.draft import Draft, LayerFunction
 from warmfront.workers.context.entries import Entry, common_length, total_tokens
@@ -45,6 +45,12 @@ class Situation:
     def threshold(self) -> float:
         return min(self.room, self.window * self.policy.compaction.threshold_percent / 100)
 
+    def read_usd(self, prompt_tokens: int) -> float:
+        """What a token that was sent before is expected to cost again."""
+        rates = self.model.rates(prompt_tokens)
+        hits = 1.0 if self.model.markers else IMPLICIT_HIT_RATE
+        return (hits * rates.cache_read + (1 - hits) * rates.input) / MILLION
+
 
 @dataclass(frozen=True)
 class Rewrite:
@@ -69,18 +75,18 @@ def price(at: Situation, draft: Draft, leaving: Sequence[Entry], expected: Scene
     """`expected` is the prompt after the rewrite, with a blank in place of any summary."""
     view, entries = at.view, expected.entries
     after = view.tokens_with(entries)
-    rates = at.model.rates(after)
+    read = at.read_usd(after)
     unchanged = common_length(view.entries, entries)
     # What has not been sent yet is written either way.
     again = total_tokens(entries[unchanged:]) - total_tokens(view.entries[view.intact :])
-    premium = (rates.write(at.ttl) - rates.cache_read) / MILLION
+    premium = at.model.rates(after).write(at.ttl) / MILLION - read
     return Rewrite(
         draft,
         leaving,
         after,
         cache_usd=max(0, again) * view.scale * premium if at.warm else 0.0,
         summary_usd=at.summary_usd(round(total_tokens(leaving) * view.scale)) if leaving else 0.0,
-        rent_usd=_removable_reads(view, expected) * view.scale * rates.cache_read / MILLION,
+        rent_usd=_removable_reads(view, expected) * view.scale * read,
     )
 
 
