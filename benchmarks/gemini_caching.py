@@ -7,13 +7,12 @@ included, averaged over the seeds that decide which implicit lookups miss.
 """
 
 import argparse
-import os
 import statistics
-import tempfile
-import time
 
-from warmfront import Agent, Budget, CachePolicy, Client, Pipeline, Step, tool
-from warmfront.simulator import Reply, Simulator, ToolCall
+from rig import embedded
+
+from warmfront import Agent, Budget, CachePolicy, Pipeline, Step, tool
+from warmfront.simulator import Reply, ToolCall
 
 MODES = ("never", "always", "auto")
 SECONDS_PER_CALL = 5
@@ -65,31 +64,17 @@ WORKLOADS = {
 }
 
 
-class Clock:
-    def __init__(self):
-        self.now = time.time()
-
-    def __call__(self):
-        return self.now
-
-
 def bill(workload, model, mode, seed, hit_rate):
     def agent(**fields):
         policy, budget = CachePolicy(explicit=mode), Budget.unlimited()
         return Agent(name="agent", model=model, cache=policy, budget=budget, **fields)
 
-    clock = Clock()
-    simulator = Simulator(clock=clock, seed=seed, keep_requests=False)
-    with simulator as sim, tempfile.TemporaryDirectory() as home:
+    with embedded(seed) as (client, sim, clock):
         sim.implicit_hit_rate = hit_rate
-        for name in [n for n in os.environ if n.startswith(("WARMFRONT_", "GOOGLE_"))]:
-            del os.environ[name]
-        os.environ.update(sim.env(), WARMFRONT_HOME=home)
-        with Client(clock=clock) as client:
-            workload(client, sim, agent)
-            client.run_due()
-            clock.now += 3600
-            assert abs(client.usage().usd - sim.usd) < 1e-6, "The ledger and the bill differ."
+        workload(client, sim, agent)
+        client.run_due()
+        clock.now += 3600
+        assert abs(client.usage().usd - sim.usd) < 1e-6, "The ledger and the bill differ."
         return sim.usd
 
 
