@@ -30,7 +30,8 @@ def test_forty_runs_at_once_never_pass_one_cap(request, sim, mode):
         clients = [request.getfixturevalue("client")]
     else:
         cluster = request.getfixturevalue("cluster")
-        cluster.start_workers(2, WARMFRONT_CONCURRENCY="20")
+        # With no key for Gemini, the workers start without loading its SDK.
+        cluster.start_workers(2, WARMFRONT_CONCURRENCY="20", GEMINI_API_KEY="")
         clients = [cluster.client(), cluster.client()]
     capped = spender.replace(budget=Budget(usd_per_hour=0.10))
     sim.script = gate = Gate(script=lambda request: ANSWER)

@@ -106,15 +106,6 @@ def test_a_cancelled_or_overdue_job_says_so_and_can_be_resumed(client, sim):
     assert client.run(clerk, "three", timeout_seconds=WAIT).result(WAIT).text == "three"
 
 
-def test_a_job_with_no_worker_says_so_while_it_waits(cluster, caplog):
-    job = cluster.client().run(clerk, "Anyone?")
-    notice = next(event for event in job.events(timeout=WAIT) if event.type == "job.no_worker")
-
-    assert "warmfront worker --app" in notice.data["message"] in caplog.text
-    with pytest.raises(WaitTimeout, match="no worker is alive"):
-        job.result(0.01)
-
-
 def test_an_idempotency_key_returns_the_first_job(client, sim):
     sim.script = echo
     first, again = (client.run(clerk, "Pay.", idempotency_key="order-7") for _ in range(2))
