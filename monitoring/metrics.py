@@ -78,8 +78,7 @@ class DeploymentMetrics(Collector):
     def _budgets(self) -> Metric:
         fullest: dict[tuple[str, ...], float] = {}
         for use in self._store.budgets.in_use():
-            for cap in use.caps.keys() & use.spent.keys():
-                share = use.spent[cap] / use.caps[cap] if use.caps[cap] else 1.0
+            for cap, share in use.shares.items():
                 fullest[use.scope, cap] = max(share, fullest.get((use.scope, cap), 0))
         meaning = "The share that is spent of the fullest cap of each kind."
         return _gauge("budget_used_ratio", meaning, ("scope", "cap"), fullest)

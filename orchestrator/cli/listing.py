@@ -18,11 +18,12 @@ from warmfront.orchestrator.cli.lookup import (
 from warmfront.orchestrator.client import Client
 from warmfront.orchestrator.results import StepResult
 from warmfront.shared.store import ledger
-from warmfront.shared.store.budgets import BudgetUse
+from warmfront.shared.store.budgets import BudgetUse, fullest_first
 from warmfront.shared.store.jobs import JobRecord
 from warmfront.shared.text import shorten
 
 SHOWN_ITEMS = 10
+SHOWN_BUDGETS = 20
 NEAR_A_CAP = 0.8
 
 
@@ -115,8 +116,11 @@ def list_budgets(*, as_json: bool) -> None:
         return terminal.say_json({"budgets": uses, "usage": total})
     if uses:
         columns = ["~scope", "last", ">tokens", ">cap", ">spent", ">cap"]
-        rows = (_budget_row(use, window) for use in uses for window in ("hour", "day"))
+        shown = fullest_first(uses)[:SHOWN_BUDGETS]
+        rows = (_budget_row(use, window) for use in shown for window in ("hour", "day"))
         terminal.show(terminal.table(columns, rows))
+    if len(uses) > SHOWN_BUDGETS:
+        terminal.note(f"These are the fullest. For all {len(uses):,}: --json", "dim")
     terminal.say(f"In all: {terminal.usage_line(total)}.")
 
 

@@ -16,6 +16,7 @@ from warmfront.shared.store import Store
 from warmfront.shared.text import shorten
 
 HASH_CHARS = 12
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def print_trace(id: str, step: str | None, *, is_session: bool, as_json: bool) -> None:
@@ -64,7 +65,7 @@ def _details(event: Event) -> str:
     if isinstance(usage := data.pop("usage", None), dict) and "usd" in usage:
         data["usd"] = usage["usd"]
     shown = {
-        name: f"{value:.4f}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+        name: f"{value:.4f}" if isinstance(value, float) else _as_json(value)
         for name, value in data.items()
         if value not in (None, {}, [])
     }

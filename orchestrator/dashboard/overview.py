@@ -11,7 +11,7 @@ from warmfront.orchestrator.dashboard.paging import Page, Query
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.store import Store, ledger
 from warmfront.shared.store.browse import Browser
-from warmfront.shared.store.budgets import BudgetUse
+from warmfront.shared.store.budgets import BudgetUse, fullest_first
 from warmfront.shared.store.jobs import JobRecord
 from warmfront.shared.store.ledger import HOUR_SECONDS
 from warmfront.shared.store.workers import Load
@@ -64,10 +64,6 @@ class BudgetRow(NamedTuple):
     meters: dict[str, Meter]
     """By `Budget` field name. One without a cap has only `spent`."""
 
-    @property
-    def fullest(self) -> float:
-        return max(meter.share for meter in self.meters.values())
-
 
 def overview(store: Store, query: Query, queue: str) -> dict[str, Any]:
     chosen = query.get("period", "24h")
@@ -77,10 +73,7 @@ def overview(store: Store, query: Query, queue: str) -> dict[str, Any]:
     intervals = _intervals(store, period)
     running, waiting = Browser(store.db).sizes(["status=running", "status=waiting"])
     recent = store.jobs.records(store.jobs.newest([], RECENT_JOBS))
-    budgets = sorted(
-        map(_budget_row, store.budgets.in_use(BUDGETS_READ)),
-        key=lambda row: (row.use.scope != "deployment", -row.fullest, row.use.name),
-    )
+    budgets = fullest_first(store.budgets.in_use(BUDGETS_READ))
     budget_page = Page.of(query, "budgets", len(budgets), BUDGET_ROWS)
     return {
         "periods": PERIODS,
@@ -92,7 +85,7 @@ def overview(store: Store, query: Query, queue: str) -> dict[str, Any]:
         "all_time": ledger.total(everything),
         "by_model": dearest_first(ledger.by_name(everything)),
         "by_kind": dearest_first(ledger.by_kind(everything)),
-        "budgets": budget_page.cut(budgets),
+        "budgets": list(map(_budget_row, budget_page.cut(budgets))),
         "budget_page": budget_page,
         "breaks": Counter(store.ledger.counts("breaks")).most_common(),
         "running": running - waiting,
@@ -145,7 +138,7 @@ def _budget_row(use: BudgetUse) -> BudgetRow:
         if cap is None:
             return Meter(shown, "", 0)
         limit = formats.round_usd(cap) if in_usd else formats.compact(cap)
-        return Meter(shown, limit, spent / cap if cap else 1)
+        return Meter(shown, limit, use.shares[name])
 
     return BudgetRow(use, {name: meter(name, spent) for name, spent in use.spent.items()})
 

@@ -124,8 +124,5 @@ class Browser:
         return None if number is None else int(number)
 
     def failed_among(self, runs: Sequence[str]) -> list[str]:
-        failed: list[str] = []
-        for batch in batches(runs):
-            states = self._db.commands([("HGET", key("run", run), "state") for run in batch])
-            failed += [run for run, state in zip(batch, states, strict=True) if state == b"failed"]
-        return failed
+        found = (self._db.one("failed_among", runs=batch) for batch in batches(runs))
+        return [run.decode() for failed in found for run in failed]

@@ -52,6 +52,20 @@ class BudgetUse(Struct, frozen=True):
     reserved_tokens: int
     reserved_usd: float
 
+    @property
+    def shares(self) -> dict[str, float]:
+        """How much of each hourly and daily cap is spent. A cap of zero is full."""
+        caps = {name: cap for name, cap in self.caps.items() if name in self.spent}
+        return {name: self.spent[name] / cap if cap else 1.0 for name, cap in caps.items()}
+
+
+def fullest_first(uses: Sequence[BudgetUse]) -> list[BudgetUse]:
+    """After the deployment's own."""
+    return sorted(
+        uses,
+        key=lambda use: (use.scope != "deployment", -max(use.shares.values(), default=0), use.name),
+    )
+
 
 class Budgets:
     def __init__(self, db: Connection, clock: Callable[[], float]) -> None:

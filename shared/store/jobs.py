@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct, structs
@@ -10,6 +11,7 @@ from msgspec import Struct, structs
 from warmfront.shared.errors import Failure, InvalidRequest, NotFound, SessionClosed, StoreFull
 from warmfront.shared.events import Event
 from warmfront.shared.store import ledger
+from warmfront.shared.store.browse import Browser
 from warmfront.shared.store.connection import (
     Connection,
     Op,
@@ -109,12 +111,14 @@ class Jobs:
 
     def newest(self, indexes: Sequence[str], limit: int, offset: int = 0) -> list[str]:
         """The jobs that are in all of these indexes, newest first."""
-        names = [key("index", name) for name in indexes or ["all"]]
-        if len(names) == 1:
-            found = self._db.command("ZREVRANGE", names[0], offset, offset + limit - 1)
-        else:
-            found = self._db.command("ZINTER", len(names), *names)[::-1][offset : offset + limit]
-        return [job.decode() for job in found] if limit > 0 else []
+        if limit <= 0:
+            return []
+        if len(indexes) > 1:
+            matches = Browser(self._db).newest(indexes, None, limit)
+            return [position.name for position in islice(matches, offset, offset + limit)]
+        index = key("index", indexes[0] if indexes else "all")
+        found = self._db.command("ZREVRANGE", index, offset, offset + limit - 1)
+        return [job.decode() for job in found]
 
     def count(self, index: str = "all") -> int:
         return int(self._db.command("ZCARD", key("index", index)))
