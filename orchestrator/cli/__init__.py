@@ -53,8 +53,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         from warmfront.orchestrator.cli.terminal import note
 
-        message = str(error)
-        if isinstance(error, OSError) and error.filename:
-            message = f"{error.filename}: {error.strerror}."
-        note(message, "red")
+        note(_message(error), "red")
         sys.exit(code)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, UnicodeError):
+        return f"An argument or the standard input is not valid text: {error}."
+    return str(error)

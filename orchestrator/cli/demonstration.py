@@ -26,6 +26,10 @@ POLICIES = {
     "no warm-up": CachePolicy(warm_up=False),
     "no caching": CachePolicy(enabled=False),
 }
+GEMINI_REMARK = (
+    " On Gemini, agents share an explicit cache with or without warm-up, and the implicit "
+    "cache is on in every column."
+)
 TEXT_WIDTH = 78
 CAP_OVER_ESTIMATE = 4
 
@@ -133,20 +137,24 @@ def _report(runs: dict[str, Measurement], model: Model) -> None:
     baselines = {label: run.usage.usd for label, run in others.items()}
     baselines = baselines or {"no caching": main.usage.usd_without_cache}
     savings = " and ".join(
-        f"{abs(1 - main.usage.usd / usd):.0%} {'less' if main.usage.usd <= usd else 'more'} "
-        f"than with {label}"
-        for label, usd in baselines.items()
+        f"{_compared(main.usage.usd, usd)} with {label}" for label, usd in baselines.items()
     )
     _paragraph(f"\nIt cost {savings}.", "bold")
     if others:
         _paragraph(
             "The counts are input tokens. With warm-up, one agent writes a shared prefix to the "
             "cache and the rest read it. Each cost column is a full run on its own cold simulator."
-            + (" Gemini's implicit cache is always on." if model.provider == "gemini" else "")
+            + (GEMINI_REMARK if model.provider == "gemini" else "")
         )
     else:
         _paragraph("The counts are input tokens. The last column prices them all as uncached.")
     _paragraph(f"\nThe manager: {main.verdict}")
+
+
+def _compared(usd: float, baseline: float) -> str:
+    if not (percent := round(100 * (usd / baseline - 1))):
+        return "the same as"
+    return f"{abs(percent)}% {'less' if percent < 0 else 'more'} than"
 
 
 def _paragraph(text: str, style: str = "", *, stderr: bool = False) -> None:

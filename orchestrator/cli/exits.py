@@ -39,5 +39,6 @@ def exit_for_error(error: Exception) -> Exit | None:
         errors.InvalidRequest: Exit.MISTAKE,
         errors.WarmfrontError: Exit.FAILED,
         OSError: Exit.MISTAKE,
+        UnicodeError: Exit.MISTAKE,
     }
     return next((code for kind, code in codes.items() if isinstance(error, kind)), None)

@@ -43,7 +43,9 @@ class Follower:
             if not self.manner.detach:
                 self.follow()
         except KeyboardInterrupt:
-            fate = "goes on in the cluster" if self.client.settings.redis_url else "stops here"
+            fate = "stops after the calls under way"
+            if self.client.settings.redis_url:
+                fate = "goes on in the cluster"
             terminal.note(f"\nThe job {fate}. To pick it up: warmfront resume {self.job.id}")
             return Exit.INTERRUPTED
         return self._conclude()

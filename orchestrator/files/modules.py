@@ -32,7 +32,7 @@ def load_module(name: str, folder: Path | None = None) -> ModuleType:
     importlib.invalidate_caches()
     try:
         return _from_file(path) if path else importlib.import_module(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename.startswith(searched)]
         own = [frame for frame in own if frame.name == "<module>"]

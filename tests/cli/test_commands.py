@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from warmfront import Agent, Budget, Tenant
 from warmfront.simulator import Fault, Reply
 
 HOSTILE = "[bold]x[/nope] :smile: \x1b]0;title\x07\x1b[2J\x9b31m\rover"
@@ -168,3 +169,32 @@ def test_an_absent_redis_has_its_own_code(cli, monkeypatch, tmp_path):
     ran = cli("jobs")
     assert ran.code == 7
     assert "Cannot reach Redis" in ran.err
+
+
+def test_budgets_lists_the_fullest_and_jobs_pages_through_a_filter(client, cli, monkeypatch):
+    monkeypatch.setattr("warmfront.orchestrator.cli.listing.SHOWN_BUDGETS", 2)
+    agent = Agent(name="helper", model="claude-haiku-5-5")
+    jobs = []
+    for name, cap in (("roomy", 100), ("tight", 0.05), ("ample", 50)):
+        jobs.append(client.run(agent, "Hi", tenant=Tenant(name, Budget(usd_per_day=cap))))
+        jobs[-1].result(60)
+        client.run(agent, "Hi", labels={"env": "test"}).result(60)
+
+    ran = cli("budgets")
+    assert ("tenant tight" in ran.out, "roomy" in ran.out) == (True, False)
+    assert "For all 5" in ran.err
+    filtered = ["jobs", "--status", "succeeded", "--label", "env=test", "--json"]
+    every = [job["id"] for job in cli(*filtered).json]
+    assert len(every) == 3 and not {job.id for job in jobs} & set(every)
+    assert [job["id"] for job in cli(*filtered, "--offset", 1, "--limit", 1).json] == every[1:2]
+
+
+def test_odd_mistakes_end_in_a_message(cli, write, agent_file):
+    write("script.py", "raise SystemExit(0)")
+    for arguments, says in [
+        (["validate", agent_file, "--app", "script.py"], "script.py, line 1"),
+        (["jobs", "--tenant", "caf\udce9"], "not valid text"),
+        (["export", "last", "--json", "--format", "csv"], "contradicts"),
+    ]:
+        ran = cli(*arguments)
+        assert (ran.code, says in ran.err) == (2, True), ran.err
