@@ -49,6 +49,7 @@ def tile(page, name):
 
 
 def assert_fits_a_phone(page):
+    page.wait_for_load_state()  # After a click, the stylesheet may be yet to come.
     size = page.viewport_size
     page.set_viewport_size({"width": 375, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
