@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import redis
@@ -70,7 +71,10 @@ class PrivateRedis:
             finally:
                 self._users.close()
             with self._connect() as client:
-                client.shutdown()
+                try:
+                    _erase_deleted(client)
+                finally:
+                    client.shutdown()
             self._wait_until_stopped()
 
     def _wait_until_stopped(self) -> None:
@@ -137,6 +141,20 @@ class PrivateRedis:
             start_new_session=True,
         )
         threading.Thread(target=process.wait, name="warmfront-redis", daemon=True).start()
+
+
+def _erase_deleted(client: Any) -> None:
+    """Deleted history stays in the append-only file until that is rewritten."""
+
+    def wait_for_rewrite() -> None:
+        while client.info("persistence")["aof_rewrite_in_progress"]:
+            time.sleep(0.02)
+
+    # Only the deletion of history uses this command.
+    if "cmdstat_unlink" in client.info("commandstats"):
+        wait_for_rewrite()
+        client.bgrewriteaof()
+        wait_for_rewrite()
 
 
 def server_program() -> str:

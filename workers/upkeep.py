@@ -41,13 +41,12 @@ class Upkeep:
         self._renew()
         chores = [(self._renew, RENEW_SECONDS)]
         chores += [(chore, SWEEP_SECONDS) for chore in (self._sweep, *others)]
-        chores.append((self._forget_old_history, RETENTION_SECONDS))
         # On a clock of the user's, the user says when time has passed.
         if self._runtime.clock is time.time:
             chores.append((self._run_timers, TIMERS_SECONDS))
             chores.append((partial(release.release_in_turn, self._runtime), TIMERS_SECONDS))
-        for chore, seconds in chores:
-            repeat = partial(self._repeat, chore, seconds)
+        repeats = [partial(self._repeat, chore, seconds) for chore, seconds in chores]
+        for repeat in [*repeats, self._keep_forgetting]:
             self._threads.append(threading.Thread(target=repeat, name="warmfront", daemon=True))
             self._threads[-1].start()
 
@@ -82,6 +81,10 @@ class Upkeep:
         while not self._stopped.wait(seconds):
             _guarded(chore)
 
+    def _keep_forgetting(self) -> None:
+        _guarded(self._forget_old_history)  # A script may end before the first interval does.
+        self._repeat(self._forget_old_history, RETENTION_SECONDS)
+
     def _renew(self) -> None:
         self._runtime.keeper.renew()
         self.renewed_at = time.monotonic()
@@ -94,10 +97,10 @@ class Upkeep:
 
     def _forget_old_history(self) -> None:
         store, days = self._runtime.store, self._runtime.settings.retention_days
-        if not store.workers.take_turn("retention", RETENTION_SECONDS * 0.9):
-            return
-        store.budgets.forget_idle(time.time() - 2 * DAY_SECONDS)
-        if days is None:
+        take_turn = partial(store.workers.take_turn, every_seconds=RETENTION_SECONDS * 0.9)
+        if take_turn("idle-budgets"):
+            store.budgets.forget_idle(time.time() - 2 * DAY_SECONDS)
+        if days is None or not take_turn("retention"):
             return
         before = time.time() - days * DAY_SECONDS
         while not self._stopped.is_set():

@@ -80,7 +80,7 @@ def test_a_session_goes_on_after_its_script_was_killed_in_mid_turn(script, sim, 
         assert len(sim.calls) == 4
     assert not server_is_running()
     redis = open_client().store.db.client
-    assert redis.keys("wf:celery:*binding*") == []
+    assert [name for name in redis.keys("wf:celery:*") if redis.ttl(name) == -1] == []
 
 
 def test_scripts_at_once_run_their_own_jobs_and_the_last_stops_redis(script, sim, open_client):

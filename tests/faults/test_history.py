@@ -82,6 +82,22 @@ def test_delete_removes_all_of_it_and_keeps_the_totals(client, sim):
     with pytest.raises(NotFound):
         jobs[0].result(1)
 
+    client.close()
+    files = [path for path in client.settings.home.rglob("*") if path.is_file()]
+    on_disk = b"".join(path.read_bytes() for path in files)
+    assert b"wf:ledger:total" in on_disk and SECRET.encode() not in on_disk
+
+
+def test_retention_works_in_a_script_that_ends_soon(open_client, monkeypatch):
+    monkeypatch.setattr("warmfront.workers.upkeep.RETENTION_SECONDS", 1000)
+    with open_client() as earlier:
+        old = earlier.run(agent(), "Old.")
+        old.result(30)
+
+    client = open_client(retention_days=0.001 / 86_400)
+    client.run(agent(), "New.")
+    wait_until(lambda: old.id not in [job.id for job in client.jobs()])
+
 
 def test_retention_removes_what_has_aged_even_when_redis_is_full(open_client, sim, monkeypatch):
     monkeypatch.setattr("warmfront.workers.upkeep.RETENTION_SECONDS", 0.2)

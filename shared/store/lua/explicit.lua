@@ -23,7 +23,7 @@ local function note_stray(account, label, now)
 end
 
 local function drop_cache(account, id)
-  call('UNLINK', key('cache', id), key('cache-holders', id))
+  call('DEL', key('cache', id), key('cache-holders', id))
   call('SREM', key('caches', account), id)
 end
 

@@ -71,6 +71,16 @@ function ops.sweep(a)
   return overdue
 end
 
+-- Another worker would put them back, into a queue that nobody reads.
+local function drop_deliveries(queue)
+  for _, tag in ipairs(call('HKEYS', 'wf:celery:unacked')) do
+    if cjson.decode(call('HGET', 'wf:celery:unacked', tag))[3] == queue then
+      call('HDEL', 'wf:celery:unacked', tag)
+      call('ZREM', 'wf:celery:unacked_index', tag)
+    end
+  end
+end
+
 -- An embedded worker's queue goes with it, and so do those of scripts that were killed.
 function ops.retire(a)
   call('ZREM', key('workers', a.queue), a.worker)
@@ -78,6 +88,7 @@ function ops.retire(a)
     if live_workers(queue) == 0 then
       call('DEL', key('timers', queue), 'wf:celery:' .. queue, 'wf:celery:_kombu.binding.' .. queue,
         'wf:celery:_kombu.binding_permanent.' .. queue)
+      drop_deliveries(queue)
       call('SREM', 'wf:private-queues', queue)
     end
   end
