@@ -34,6 +34,7 @@ BLOWS = ("kill a worker", "kill Redis", "drop connections", "stop a worker", "fr
 ROUND_SECONDS = 15
 FREEZE_SECONDS = 10
 SETTLE_SECONDS = 120
+TRANSIENT = ("wf:reservations", "wf:watch:warmfront", "wf:celery:warmfront", "wf:celery:unacked")
 
 
 @dataclass
@@ -124,6 +125,13 @@ def _event_types(job: Job) -> list[str]:
     return [event.type for event in job.events()] if job.info().ended_at else []
 
 
+def leftovers(cluster: Cluster, give_up: float) -> list[str]:
+    """Once all has ended, no reservation, lease or task remains."""
+    while (left := list(filter(cluster.redis.exists, TRANSIENT))) and time.monotonic() < give_up:
+        time.sleep(0.2)
+    return [f"{name} is not empty" for name in left]
+
+
 def audit(
     client: Client, sim: Simulator, cases: list[Case], charges: Counter[str]
 ) -> tuple[dict[str, str], list[str]]:
@@ -179,14 +187,15 @@ def run(jobs: int, seconds: float, seed: int, folder: Path) -> tuple[dict[str, s
             saboteur = Saboteur(cluster, random.Random(seed), seconds)
             client, kinds, cases = cluster.client(), plan(jobs, random.Random(seed)), []
             saboteur.start()
+            first = time.monotonic()
             for number, kind in enumerate(kinds):
+                time.sleep(max(0, first + seconds * number / len(kinds) - time.monotonic()))
                 cases.append(submit(client, f"case{number}", kind))
-                time.sleep(seconds / len(kinds))
             saboteur.join()
-            give_up = time.monotonic() + SETTLE_SECONDS
+            calm_at, give_up = time.time(), time.monotonic() + SETTLE_SECONDS
             problems = [problem for case in cases for problem in wrong_endings(case, give_up)]
-            while cluster.redis.exists("wf:reservations") and time.monotonic() < give_up:
-                time.sleep(0.2)
+            problems += leftovers(cluster, give_up)
+            last_end = max(record.ended_at or 0 for record in client.jobs(limit=jobs))
             charges = Counter((folder / "charges").read_text().split())
             figures, unbalanced = audit(client, sim, cases, charges)
         finally:
@@ -198,6 +207,7 @@ def run(jobs: int, seconds: float, seed: int, folder: Path) -> tuple[dict[str, s
         "jobs": str(sum(len(case.jobs) for case in cases)),
         "seconds": f"{time.monotonic() - began:.0f}",
         **{blow: str(saboteur.blows[blow]) for blow in BLOWS},
+        "seconds from the last blow to the last end": f"{max(0, last_end - calm_at):.0f}",
         "provider faults": str(model.faults),
         **figures,
     }, problems + unbalanced
