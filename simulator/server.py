@@ -33,6 +33,8 @@ class Exchange:
         self._handler = handler
         self._size = int(self.headers.get("content-length", 0))
         self._body = handler.rfile.read(min(self._size, MAX_BODY_BYTES))
+        if len(self._body) < min(self._size, MAX_BODY_BYTES):
+            raise ConnectionAbortedError("The client left before it had sent its request.")
         # An oversized body is drained, so that the client gets to read its 413.
         for offset in range(MAX_BODY_BYTES, self._size, MAX_BODY_BYTES):
             if not handler.rfile.read(min(MAX_BODY_BYTES, self._size - offset)):

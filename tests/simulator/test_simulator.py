@@ -1,3 +1,4 @@
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -138,6 +139,14 @@ def test_bad_http(sim, tls):
         assert http.post("/v1/messages", content=b"[1").status_code == 400
         assert http.post("/v1/messages", content=b" " * (32 * 2**20 + 1)).status_code == 413
         assert http.post("/v1/messages", json=ASK).status_code == 200
+
+
+def test_a_client_that_dies_while_sending_is_not_a_rejection(sim):
+    url = httpx2.URL(sim.url)
+    with socket.create_connection((url.host, url.port)) as dying:
+        dying.sendall(b"POST /v1/messages HTTP/1.1\r\nx-api-key: k\r\ncontent-length: 9\r\n\r\n{")
+        dying.shutdown(socket.SHUT_WR)
+        assert (dying.recv(1), sim.rejections) == (b"", [])
 
 
 def test_the_url_needs_a_started_simulator():
