@@ -45,7 +45,7 @@ class Upkeep:
         if self._runtime.clock is time.time:
             chores.append((self._run_timers, TIMERS_SECONDS))
             chores.append((partial(release.release_in_turn, self._runtime), TIMERS_SECONDS))
-        repeats = [partial(self._repeat, chore, seconds) for chore, seconds in chores]
+        repeats: list[Callable[[], None]] = [partial(self._repeat, *chore) for chore in chores]
         for repeat in [*repeats, self._keep_forgetting]:
             self._threads.append(threading.Thread(target=repeat, name="warmfront", daemon=True))
             self._threads[-1].start()
