@@ -7,6 +7,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
+from support import desk_app
 from support.cluster import free_port
 from support.desk_app import analyst
 from support.services import WARMFRONT, fetch, is_running
@@ -294,7 +295,7 @@ def test_flower_shows_a_finished_task_without_its_content(cluster, sim, services
     url = f"http://127.0.0.1:{port}/"
     command = [*WARMFRONT, "flower", "--host", "127.0.0.1", "--port", str(port)]
     flower = services.start(command, cluster.environment)
-    cluster.start_workers(1, "support.desk_app")
+    cluster.start_inner_worker(desk_app)
     # Flower sees only the events that are sent once it listens, as a worker's heartbeat proves.
     wait_until(lambda: is_running(flower) and "hostname" in fetch(url + "workers?json=1").text, 60)
 
