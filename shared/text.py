@@ -1,6 +1,8 @@
 """Sizing, hashing and cleaning of the text that passes through."""
 
 import hashlib
+import json
+import re
 from typing import Any
 
 from warmfront.shared.errors import InvalidRequest
@@ -35,7 +37,10 @@ def well_formed_data(value: Any) -> Any:
     if isinstance(value, str):
         return well_formed(value)
     if isinstance(value, dict):
-        return {well_formed_data(key): well_formed_data(item) for key, item in value.items()}
+        return {
+            well_formed(key) if isinstance(key, str) else key: well_formed_data(item)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [well_formed_data(item) for item in value]
     return value
@@ -54,6 +59,11 @@ def shorten(text: str, chars: int) -> str:
 
 def tagged(tag: str, text: str, name: str | None = None) -> str:
     """The text between tags that it cannot close."""
-    label = f' name="{name}"' if name else ""
-    body = text.replace(f"</{tag}>", f"<\\/{tag}>")
+    label = f" name={json.dumps(name, ensure_ascii=False)}" if name else ""
+    body = re.sub(rf"<(?=/\s*+{tag}\s*+>)", r"<\\", text, flags=re.IGNORECASE)
     return f"<{tag}{label}>\n{body}\n</{tag}>"
+
+
+def unable_to_open(tag: str, text: str) -> str:
+    """The text with a backslash in all that would pass for this tag of ours."""
+    return re.sub(rf"<(?={tag}\b)", r"<\\", text, flags=re.IGNORECASE)

@@ -59,6 +59,7 @@ FaultKind = Literal[
     "bad_key",
     "spend_limit",
     "prompt_too_long",
+    "bad_attachment",
     "mid_stream_error",
     "early_close",
     "stall",
@@ -96,6 +97,10 @@ class Fault:
     @classmethod
     def prompt_too_long(cls) -> Self:
         return cls("prompt_too_long")
+
+    @classmethod
+    def bad_attachment(cls) -> Self:
+        return cls("bad_attachment")
 
     @classmethod
     def mid_stream_error(cls) -> Self:

@@ -16,7 +16,7 @@ from warmfront.shared.work import Outcome
 from warmfront.workers.context.view import Progress
 
 CONTINUATIONS = 3
-_FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL)
+_FENCE = re.compile(r"```(?:json)?\s*")
 _CUT_OFF = (
     "[Your reply was cut off. Go on from exactly where it stopped. If you were calling a tool, "
     "the call was not made: make it again, with less input.]"
@@ -56,8 +56,8 @@ def conclude(progress: Progress, agent: Agent, model: type[BaseModel] | None) ->
 
 def _validated(text: str, agent: Agent, model: type[BaseModel] | None) -> str:
     assert agent.output is not None
-    fenced = None if text.lstrip().startswith(("{", "[", '"')) else _FENCED.search(text)
-    value = json.loads(fenced[1] if fenced else text)
+    fence = None if text.lstrip().startswith(("{", "[", '"')) else _FENCE.search(text)
+    value = json.JSONDecoder().raw_decode(text, fence.end())[0] if fence else json.loads(text)
     if problems := problems_with(value, schema_of(agent.output)):
         raise ValueError(problems)
     canonical = json.dumps(value, allow_nan=False)

@@ -29,7 +29,7 @@ def plan_cache(work: Work, now: float) -> CachePlan:
     if last and now >= warm_until:
         warm_until = max(warm_until, work.store.warmth.warm_until(work.run.session))
     same = last and (last.model, last.fingerprint.prefix) == (work.model.name, view.head.ref)
-    cached = last and (last.cached_tokens > 0 or not work.model.markers)
+    cached = last and view.intact > 0 and (last.cached_tokens > 0 or not work.model.markers)
     warm = bool(same and cached and now < warm_until)
 
     ttls, marks = Lifetimes(), policy.enabled and work.model.markers > 0

@@ -186,6 +186,8 @@ def _reserve_call(work: Work, request: Request, kind: CallKind, ceiling: int) ->
         count = count_tokens(work, request)
         return None if count is None else worst_case(min(ceiling, round(count * COUNT_MARGIN)))
 
+    if ceiling >= request.model.window:  # Too loose to charge a call that is cut off.
+        return reserve(work, counted() or worst_case(ceiling))
     return reserve(work, worst_case(ceiling), counted)
 
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 import random
 
 from warmfront.shared.errors import Failure
-from warmfront.shared.log import Nudged, Resumed
+from warmfront.shared.log import Edited, Nudged, Resumed
 from warmfront.shared.store.runs import Lease
 from warmfront.shared.work import Outcome
 from warmfront.workers.answers import conclude
 from warmfront.workers.context.preamble import asked
+from warmfront.workers.context.repairs import without_any_thinking, without_refused_media
 from warmfront.workers.outcomes import Halt, Pause
 from warmfront.workers.pinning import pin
 from warmfront.workers.providers.base import ProviderFault
-from warmfront.workers.step import drop_thinking, take_step
+from warmfront.workers.step import repair, take_step
 from warmfront.workers.tools.round import ToolRound
 from warmfront.workers.tools.toolbox import Toolbox
 from warmfront.workers.work import Work
@@ -97,8 +98,14 @@ class Loop:
             raise Halt(Failure("credentials", str(fault)))
         elif fault.kind in ("transient", "overloaded", "rate_limit"):
             self._back_off(fault)
-        elif not (fault.kind == "stale_thinking" and drop_thinking(work, "rejected")):
+        elif not repair(work, self._repairs(fault)):
             raise Halt(Failure("provider", str(fault)))
+
+    def _repairs(self, fault: ProviderFault) -> list[Edited]:
+        view = self._work.view
+        if fault.kind == "attachment":
+            return without_refused_media(view, self._work.agent.context)
+        return without_any_thinking(view, "rejected") if fault.kind == "stale_thinking" else []
 
     def _back_off(self, fault: ProviderFault) -> None:
         work = self._work

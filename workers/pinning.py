@@ -16,8 +16,8 @@ from warmfront.workers import calls
 from warmfront.workers.cache import padding
 from warmfront.workers.cache.diagnosis import difference
 from warmfront.workers.cache.prefixes import usage_key
-from warmfront.workers.context.draft import without_any_thinking
 from warmfront.workers.context.entries import Entry
+from warmfront.workers.context.repairs import without_any_thinking, without_lost_tools
 from warmfront.workers.context.view import Head
 from warmfront.workers.providers.base import Request
 from warmfront.workers.tools import built_in
@@ -71,6 +71,7 @@ def _pin_agent(work: Work, toolbox: Toolbox) -> None:
         tokens = Head(ref, prefix).tokens
         reports.append(work.journal.event("cache.prefix", prefix=ref, tokens=tokens, change=change))
     stale = without_any_thinking(view, "prefix_changed") if changed else []
+    stale += without_lost_tools(view, {tool.name for tool in prefix.tools})
     work.journal.commit([*stale, pinned], reports, before=[hold], after=ops)
 
 

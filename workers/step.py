@@ -6,7 +6,7 @@ import logging
 from functools import partial
 
 from warmfront.shared.errors import Failure
-from warmfront.shared.log import Call, Replied
+from warmfront.shared.log import Call, Edited, Replied
 from warmfront.shared.messages import Prefix
 from warmfront.shared.policies import TTL_SECONDS
 from warmfront.shared.store.connection import Op
@@ -16,7 +16,7 @@ from warmfront.workers.cache.diagnosis import Break, diagnose, fingerprint
 from warmfront.workers.cache.prefixes import shared_prefixes, usage_key
 from warmfront.workers.cache.retention import UNREAD_WRITES, ping_interval
 from warmfront.workers.caching import CachePlan, markers_for, plan_cache
-from warmfront.workers.context.draft import without_any_thinking
+from warmfront.workers.context.repairs import without_any_thinking
 from warmfront.workers.deltas import Deltas
 from warmfront.workers.explicit.calling import send_cached
 from warmfront.workers.outcomes import Halt
@@ -33,7 +33,7 @@ def take_step(work: Work, overflows: int) -> None:
     last, now = view.last_call, work.runtime.clock()
     same_model = last is None or (last.model, last.provider) == (model.name, model.provider)
     if not same_model:
-        drop_thinking(work, "model_changed")
+        repair(work, without_any_thinking(view, "model_changed"))
     plan = plan_cache(work, now)
     rewriter = Rewriter(work, now, warm=plan.warm, ttl=plan.ttls.own, overflows=overflows)
     rewriter.rewrite_if_due()
@@ -90,8 +90,8 @@ def take_step(work: Work, overflows: int) -> None:
         work.journal.report(work.journal.event("cache.unstable", part=part))
 
 
-def drop_thinking(work: Work, reason: str) -> bool:
-    if edits := without_any_thinking(work.view, reason):
+def repair(work: Work, edits: list[Edited]) -> bool:
+    if edits:
         work.journal.commit(edits, edit_reports(work, edits))
     return bool(edits)
 

@@ -92,8 +92,8 @@ class Summariser:
         return min(max(wanted, 2_048), model.max_output, model.window // 4)
 
     def _cold(self, model: Model, leaving: Sequence[Entry], *, filtered: bool) -> _Attempt | None:
-        recent = self._work.view.recent
-        latest = next(reversed(recent.requests.values()), "")
+        recent, progress = self._work.view.recent, self._work.view.progress
+        latest = progress.asked.text if progress else ""
         instructions = summaries.instructions(self._settings)
         text = "\n\n".join(
             [

@@ -50,6 +50,8 @@ def fault_error(fault: Fault, window: int) -> ApiError:
             return ApiError(401, "invalid x-api-key")
         case "prompt_too_long":
             return ApiError(400, too_long(window + 1, window))
+        case "bad_attachment":
+            return ApiError(400, "Could not process image")
         case "server_error":
             return ApiError(500, "Internal server error")
     return ApiError(529, "Overloaded")

@@ -51,6 +51,8 @@ def fault_error(fault: Fault, window: int) -> ApiError:
             return ApiError(400, "API key not valid. Please pass a valid API key.", details=reason)
         case "prompt_too_long":
             return ApiError(400, too_long(window + 1, window))
+        case "bad_attachment":
+            return ApiError(400, "Unable to process input image.")
         case "server_error":
             return ApiError(500, "An internal error has occurred.")
     return ApiError(503, _OVERLOADED)

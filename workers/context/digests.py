@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from warmfront.shared.messages import Block, Text
+from warmfront.shared.messages import Block, Media, Text
 from warmfront.shared.text import shorten
 from warmfront.workers.context.entries import Entry
 
@@ -14,6 +14,7 @@ HEAD_SHARE = 0.3
 TAIL_SHARE = 0.1
 SCANNED_CHARS = 200_000
 OPENING_CHARS = 120
+OUT_OF_VIEW = "Attachment out of view"
 # Paths, dotted and snake_case names, camelCase, and ids that mix letters with digits.
 _TOKEN = re.compile(r"[A-Za-z_/][\w./-]{4,198}\w")
 _IS_NAME = re.compile(r"[_/\d]|\w\.\w|[a-z][A-Z]")
@@ -55,3 +56,15 @@ def placeholder(result: Entry, why: str) -> tuple[Block, ...]:
         return (Text(f"[{why}; recall(ref={result.id})] {opening}".strip()),)
 
     return result.memo(why, build)
+
+
+def attachment_note(entry: Entry, why: str = OUT_OF_VIEW) -> Text:
+    return Text(f"[{why}; recall(ref={entry.id})]")
+
+
+def without_media(entry: Entry, why: str = OUT_OF_VIEW) -> tuple[Block, ...]:
+    def build(entry: Entry) -> tuple[Block, ...]:
+        others = (block for block in entry.blocks if not isinstance(block, Media))
+        return (attachment_note(entry, why), *others)
+
+    return entry.memo(why, build)

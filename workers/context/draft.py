@@ -69,12 +69,6 @@ class Draft:
         return self.with_edits(BINDING, _drop_invalidated_thinking(self.scene))
 
 
-def without_any_thinking(view: View, reason: str) -> list[Edited]:
-    """For when the model or the prefix changes, which no thinking survives."""
-    ids = tuple(entry.id for entry in view.entries if entry.has_thinking)
-    return [Edited(BINDING, reason, (DropThinking(ids),))] if ids else []
-
-
 def _drop_invalidated_thinking(scene: Scene) -> Iterable[Edit]:
     # Leaving the oldest thinking out is no change to what later thinking is bound to.
     before = [entry for entry in scene.view.entries if not entry.only_thinks]

@@ -133,7 +133,9 @@ class Engine:
 
     def _to_fit(self, limit: float, keep: _Keep) -> Rewrite | None:
         """The window forbids keeping the recent past whole, so less and less of it is kept."""
-        goal = self._at.room * FITS
+        view = self._at.view
+        fixed = min(view.tokens_with(()), self._at.room)
+        goal = fixed + (self._at.room - fixed) * FITS
         while True:
             best = self._best_under(limit, keep)
             excess = (best.tokens_after if best else self._tokens) - goal
@@ -143,7 +145,9 @@ class Engine:
                 break
             keep = keep.less
         draft, leaving = (best.draft, best.leaving) if best else (self._start(keep), ())
-        cuts = overflow.cut_to_previews(draft.scene, round(excess / self._at.view.scale), leaving)
+        cuts = overflow.cut_to_previews(
+            draft.scene, round(excess / view.scale), leaving, was_refused=self._at.overflows > 0
+        )
         draft = draft.with_edits("overflow", cuts)
         return self._priced(draft, leaving) if draft.steps or leaving else None
 

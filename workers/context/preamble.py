@@ -9,7 +9,7 @@ from warmfront.shared.log import Asked
 from warmfront.shared.messages import Text
 from warmfront.shared.text import tagged
 from warmfront.shared.work import RunSpec
-from warmfront.workers.context.view import View
+from warmfront.workers.context.view import PREAMBLE_TAG, View
 
 RETELL_TIME_SECONDS = 900
 
@@ -27,7 +27,7 @@ def asked(run: RunSpec, attempt: int, view: View, now: float, workspace: str) ->
     parts = [
         ask.role,
         workspace if not view.entries else "",
-        tagged("context", json.dumps(stated, ensure_ascii=False)) if stated else "",
+        tagged(PREAMBLE_TAG, json.dumps(stated, ensure_ascii=False)) if stated else "",
         *(tagged("retrieved", text) for text in ask.retrieved),
     ]
     return Asked(

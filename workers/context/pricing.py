@@ -39,7 +39,9 @@ class Situation:
     def room(self) -> int:
         """The largest prompt that leaves space for a reply."""
         room = self.window - min(self.output_tokens, self.window // 4)
-        return min(room, self.view.tokens // 2) if self.overflows else room
+        if self.overflows:  # The history halves, since the prefix cannot.
+            return min(room, (self.view.tokens_with(()) + self.view.tokens) // 2)
+        return room
 
     @property
     def threshold(self) -> float:

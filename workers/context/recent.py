@@ -16,6 +16,7 @@ from warmfront.workers.context.entries import Entry
 
 REQUESTS_KEPT = 200
 REQUEST_CHARS_KEPT = 200_000
+LONGEST_REQUEST_CHARS = 20_000
 FILES_KEPT = 12
 FILE_CHARS_KEPT = 64_000
 CALLS_KEPT = 1_024
@@ -58,6 +59,8 @@ class Recent:
 
     def add_request(self, event_id: int, text: str) -> None:
         self.objective = self.objective or text
+        if len(text) > LONGEST_REQUEST_CHARS:  # A pasted document must not push the others out.
+            return
         _remember(self.requests, event_id, text, REQUESTS_KEPT)
         while sum(map(len, self.requests.values())) > REQUEST_CHARS_KEPT:
             del self.requests[next(iter(self.requests))]

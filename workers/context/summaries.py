@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from warmfront.shared.models import Model
 from warmfront.shared.policies import Compaction
-from warmfront.shared.text import shorten
+from warmfront.shared.text import shorten, tagged
 from warmfront.shared.usage import Tokens
 from warmfront.workers.context.digests import preview
 from warmfront.workers.context.entries import Entry
@@ -48,7 +48,7 @@ def transcript(entries: Sequence[Entry], *, filtered: bool) -> str:
         text = entry.plain
         if filtered and len(text) > FILTERED_CHARS and entry.kind != "summary":
             text = preview(text, entry.id, FILTERED_CHARS // 2)
-        parts.append(f"[ref {entry.id}, {_SPEAKERS.get(entry.kind, 'notes')}]\n{text}")
+        parts.append(tagged("entry", text, f"ref {entry.id}, {_SPEAKERS.get(entry.kind, 'notes')}"))
     return "\n\n".join(parts)
 
 

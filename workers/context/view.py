@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from warmfront.shared import log
+from warmfront.shared.attachments import PDF
 from warmfront.shared.messages import (
     Block,
     Media,
@@ -23,21 +24,23 @@ from warmfront.shared.messages import (
     text_of,
 )
 from warmfront.shared.policies import TTL_SECONDS
-from warmfront.shared.text import estimate_tokens
+from warmfront.shared.text import estimate_tokens, unable_to_open
 from warmfront.shared.tools import RECALL
 from warmfront.workers.context.entries import (
     Entry,
     apply_edits,
-    block_tokens,
     common_length,
     total_tokens,
 )
 from warmfront.workers.context.recent import Recent, call_signature
 
+PREAMBLE_TAG = "message_info"
 FRAMING_TOKENS = 48
 """The most that a provider adds around one block or definition."""
 PROVIDER_PROMPT_TOKENS = 1_000
 """The most that it adds to a request with tools."""
+UNBOUNDED_TOKENS = 10**9
+"""Nothing that we can see of a PDF bounds its tokens."""
 
 
 class Head:
@@ -161,6 +164,9 @@ class View:
         fixed = self.head.ceiling + sum(map(text_ceiling, self.system))
         return fixed + sum(map(entry_ceiling, self.entries))
 
+    def is_request(self, entry: Entry) -> bool:
+        return self.progress is not None and entry.id == self.progress.request_id
+
     def earlier_result(self, call: ToolCall) -> tuple[int, bool] | tuple[None, None]:
         """The result of the same call before, and whether the prompt holds it as it first came."""
         ref = self.recent.calls.get(call_signature(call))
@@ -180,7 +186,8 @@ class View:
                 self.progress.attempt = event.attempt
                 self.progress.steps = self.progress.corrections = self.progress.continuations = 0
             case log.Nudged() if self.progress:
-                self.progress.stop, self.progress.continuing = None, event.reason == "continue"
+                self.progress.stop = None
+                self.progress.continuing |= event.reason == "continue"
                 self.progress.continuations += event.reason != "correct"
                 self.progress.corrections += event.reason == "correct"
                 self._add(Entry(self.length, "nudge", (Text(event.text),), self.turn))
@@ -211,7 +218,7 @@ class View:
             *event.preamble,
             *not_shown(event.skills, self.entries),
             *event.media,
-            *([Text(event.text)] if event.text.strip() else []),
+            *([Text(unable_to_open(PREAMBLE_TAG, event.text))] if event.text.strip() else []),
         )
         self._add(Entry(self.length, "user", blocks, self.turn, cuts=event.cuts))
         self.progress = Progress(event, self.length, event.attempt)
@@ -223,7 +230,9 @@ class View:
     def _reply(self, event: log.Replied) -> None:
         call, before = event.call, self.last_call
         estimate = self.fixed_tokens + total_tokens(self.entries)
-        self.scale = min(4.0, max(0.25, call.tokens.prompt / max(estimate, 1)))
+        # What the provider adds is no measure of its tokenizer, and dwarfs a short prompt.
+        added = min(max(0, call.tokens.prompt - estimate), PROVIDER_PROMPT_TOKENS)
+        self.scale = min(4.0, max(0.25, (call.tokens.prompt - added) / max(estimate, 1)))
         if call.tokens.read:
             self.unread_writes = 0
         elif before and call.at < before.at + TTL_SECONDS[before.ttl]:
@@ -246,8 +255,9 @@ class View:
         if progress := self.progress:
             progress.steps += 1
             progress.stop = None if entry.calls else event.stop
-            progress.answer = (progress.answer if progress.continuing else "") + entry.text
-            progress.continuing = False
+            if event.stop != "malformed":
+                progress.answer = (progress.answer if progress.continuing else "") + entry.text
+                progress.continuing = False
             if entry.calls:
                 progress.continuations = 0
 
@@ -314,4 +324,6 @@ def _entry_ceiling(entry: Entry) -> int:
 
 
 def _block_ceiling(block: Block) -> int:
-    return 4 * block_tokens(block) if isinstance(block, Media) else text_ceiling(block_text(block))
+    if isinstance(block, Media):
+        return UNBOUNDED_TOKENS if block.media_type == PDF else 4 * block.tokens
+    return text_ceiling(block_text(block))

@@ -59,6 +59,7 @@ FaultKind = Literal[
     "credentials",
     "too_long",
     "stale_thinking",
+    "attachment",
     "cache_gone",
     "invalid",
 ]

@@ -91,7 +91,7 @@ def _status_fault(error: anthropic.APIStatusError) -> ProviderFault:
     status, body = error.status_code, str(error.body or error.message)
     details: Any = error.body.get("error") if isinstance(error.body, dict) else None
     said = details.get("message", body) if isinstance(details, dict) else body
-    kind = transport.kind_of(status)
+    kind = transport.kind_of(status, body)
     if any(sign in body for sign in _OUT_OF_MONEY):
         kind = "credentials"
     elif "prompt is too long" in body or "Input is too long" in body:

@@ -80,6 +80,8 @@ class Assembly:
             blocks = tuple(block for part in parts if (block := _block(*part)))
         except (ValueError, RecursionError):
             blocks, stop = (), "malformed"
+        while blocks and isinstance(blocks[-1], Thinking):
+            blocks = blocks[:-1]  # A message that ends in thinking cannot be sent back.
         refusal = message.get("stop_details") or {}
         miss = (message.get("diagnostics") or {}).get("cache_miss_reason") or {}
         return Completion(

@@ -184,7 +184,7 @@ def _faults() -> Iterator[None]:
 
 def _status_fault(error: errors.APIError) -> ProviderFault:
     body, status = json.dumps(error.details), error.code or 500
-    kind = transport.kind_of(status)
+    kind = transport.kind_of(status, body)
     if status in (400, 403, 404) and _CACHE_GONE.search(body):
         kind = "cache_gone"
     elif _NO_ACCESS.search(body):

@@ -73,9 +73,10 @@ class Assembly:
             self._parts.append(part)
             return
         # A text arrives in pieces, any one of which may carry the signature of the whole.
-        if not (self._parts and "pieces" in self._parts[-1]):
+        last, signature = self._parts[-1] if self._parts else {}, part.get("thoughtSignature")
+        if "pieces" not in last or (signature and "thoughtSignature" in last):
             self._parts.append({"pieces": []})
-        if signature := part.get("thoughtSignature"):
+        if signature:
             self._parts[-1]["thoughtSignature"] = signature
         if part.get("text") and not part.get("thought"):
             self._parts[-1]["pieces"].append(part["text"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import socket
 
 import httpx2
@@ -10,6 +11,7 @@ import httpx2
 from warmfront.workers.providers.base import FaultKind, ProviderFault
 
 CONNECT_SECONDS = 10
+_ABOUT_MEDIA = re.compile(r"\b(images?|pdf|document|media.type|mime.?type)\b", re.IGNORECASE)
 _KINDS: dict[int, FaultKind] = {
     401: "credentials",
     402: "credentials",
@@ -42,5 +44,7 @@ def broken(provider: str, error: BaseException) -> ProviderFault:
     return ProviderFault("transient", message, billed=not unsent)
 
 
-def kind_of(status: int) -> FaultKind:
+def kind_of(status: int, body: str) -> FaultKind:
+    if status == 400 and _ABOUT_MEDIA.search(body):
+        return "attachment"
     return _KINDS.get(status, "transient" if status >= 500 else "invalid")

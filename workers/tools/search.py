@@ -46,7 +46,9 @@ class ToolIndex:
         permitted = allowed or (lambda name: True)
         named, only_names = self._named(query)
         found = list(dict.fromkeys(filter(permitted, named)))
-        if not only_names and len(found) < limit:
+        if only_names:
+            return found
+        if len(found) < limit:
             scores = self._scores(query, permitted)
             best = heapq.nsmallest(limit, scores, key=lambda at: (-scores[at], at))
             found += [name for at in best if (name := self._tools[at].name) not in found]

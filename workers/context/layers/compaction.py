@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from warmfront.shared.log import Edit, Hide, Note
+from warmfront.shared.text import tagged
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.scene import Scene
 
@@ -25,7 +26,8 @@ def compact(scene: Scene, leaving: Sequence[Entry], summary: str | None) -> Iter
         leaving = [entry for entry in leaving if entry.kind != "summary"]
         opening = f"[{len(leaving)} earlier messages are out of view. `recall` finds them.]"
     else:
-        opening = f"[Notes on the earlier conversation, which `recall` can search.]\n{summary}"
+        notes = tagged("your_notes", summary)
+        opening = f"[Notes on the earlier conversation, which `recall` can search.]\n{notes}"
     hidden = {entry.id for entry in leaving}
     quoted = _users_words(scene, {entry.id for entry in scene.entries} - hidden)
     yield Hide(tuple(entry.id for entry in leaving))

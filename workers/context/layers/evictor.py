@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from warmfront.shared.log import Edit, Replace
-from warmfront.shared.messages import Block, Media, Text
-from warmfront.workers.context.digests import placeholder
+from warmfront.workers.context.digests import placeholder, without_media
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.recent import real_call, signature_of
 from warmfront.workers.context.scene import Scene
@@ -28,7 +27,7 @@ def evict_dead_content(scene: Scene) -> Iterator[Edit]:
             elif subject in superseding:
                 yield Replace(entry.id, placeholder(entry, "Superseded by a later call"))
             elif entry.has_media:
-                yield Replace(entry.id, _without_media(entry))
+                yield Replace(entry.id, without_media(entry))
         if not entry.is_error:
             succeeded.add(signature)
             if not entry.is_preview:
@@ -59,16 +58,8 @@ def _normalised(name: str, value: object) -> object:
     return value.strip().lower() if isinstance(value, str) and name in ("query", "q") else value
 
 
-def _without_media(entry: Entry) -> tuple[Block, ...]:
-    def build(entry: Entry) -> tuple[Block, ...]:
-        note = Text(f"[Attachment out of view; recall(ref={entry.id})]")
-        return (note, *(block for block in entry.blocks if not isinstance(block, Media)))
-
-    return entry.memo("without_media", build)
-
-
 def _old_attachments(scene: Scene) -> Iterator[Edit]:
     """Users' attachments go once they are older than the recent messages."""
     for entry in scene.entries[: -scene.policy.compaction.keep_recent_messages]:
         if entry.kind == "user" and entry.has_media and entry.id not in scene.protected:
-            yield Replace(entry.id, _without_media(entry))
+            yield Replace(entry.id, without_media(entry))

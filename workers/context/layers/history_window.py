@@ -14,7 +14,11 @@ def trim_history(scene: Scene) -> Iterator[Edit]:
     if len(starts) <= turns:
         return
     older = scene.entries[: starts[-turns]]
-    leaving = scene.removable([e for e in older if e.kind in ("user", "nudge", "reply", "result")])
+    said = [entry for entry in older if entry.kind in ("user", "nudge", "reply", "result")]
+    # An active skill is shown once, with the first message that had it.
+    for skill in progress.asked.skills if progress else ():
+        said = [entry for entry in said if entry.kind != "user" or skill not in entry.blocks]
+    leaving = scene.removable(said)
     if leaving:
         earlier_notes = [entry for entry in older if entry.kind == "history"]
         yield Hide(tuple(entry.id for entry in [*earlier_notes, *leaving]))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from warmfront.shared.log import Edit, Note
-from warmfront.shared.text import shorten
+from warmfront.shared.text import shorten, tagged
 from warmfront.workers.context.digests import listed
 from warmfront.workers.context.recent import FileUse
 from warmfront.workers.context.scene import Scene
@@ -48,7 +48,7 @@ def _files(scene: Scene) -> Iterator[str]:
         in_hand = use.turn > view.turn - IN_HAND_TURNS
         if in_hand and read.id not in whole and len(read.text) <= policy.rehydrate_file_chars:
             changed = ", before your changes to it" if use.changed else ""
-            yield f"[{path}, as last read{changed}]\n{read.text}"
+            yield f"[A file as last read{changed}:]\n{tagged('file_content', read.text, path)}"
         else:
             outlined.append((path, use))
 
@@ -57,5 +57,5 @@ def _files(scene: Scene) -> Iterator[str]:
     for (path, use), size in zip(outlined, sizes, strict=True):
         chars = min(policy.rehydrate_file_chars, NAMES_CHARS * size // sum(sizes))
         names = listed(use.reads[0].names, chars, shown)
-        yield f"[{path}: recall(ref={use.reads[0].id})] {names}".strip()
+        yield f"[{path!r}: recall(ref={use.reads[0].id})] {names}".strip()
         shown += names

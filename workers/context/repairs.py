@@ -1,0 +1,46 @@
+"""Edits that no price decides, since the provider would refuse the prompt without them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from warmfront.shared.log import DropThinking, Edited, Replace
+from warmfront.shared.messages import Text, ToolReference
+from warmfront.shared.policies import ContextPolicy
+from warmfront.workers.context.digests import without_media
+from warmfront.workers.context.draft import BINDING, Draft
+from warmfront.workers.context.scene import Scene
+from warmfront.workers.context.view import View
+
+
+def without_any_thinking(view: View, reason: str) -> list[Edited]:
+    """For when the model or the prefix changes, which no thinking survives."""
+    ids = tuple(entry.id for entry in view.entries if entry.has_thinking)
+    return [Edited(BINDING, reason, (DropThinking(ids),))] if ids else []
+
+
+def without_lost_tools(view: View, tools: Collection[str]) -> list[Edited]:
+    """For a new prefix, which may lack a tool that the session had discovered."""
+    edits = []
+    for entry in view.entries:
+        kept = tuple(b for b in entry.blocks if not isinstance(b, ToolReference) or b.name in tools)
+        if len(kept) < len(entry.blocks):
+            edits.append(Replace(entry.id, kept or (Text("[Tools that are now gone.]"),)))
+    return [Edited("lost_tools", "prefix_changed", tuple(edits))] if edits else []
+
+
+def without_refused_media(view: View, policy: ContextPolicy) -> list[Edited]:
+    """The provider does not say which it refused, so those that it has never taken go first.
+
+    The current request keeps its own: to answer without them would be to answer wrongly.
+    """
+    holders = [entry for entry in view.entries if entry.has_media]
+    suspects = [entry for entry in holders if entry.id > view.fence_id] or holders
+    edits = [
+        Replace(entry.id, without_media(entry, "The provider refused this attachment"))
+        for entry in suspects
+        if not view.is_request(entry)
+    ]
+    draft = Draft(Scene(view.entries, frozenset(), policy, view), 0)
+    steps = draft.with_edits("attachments", edits).unbound().steps
+    return [Edited(step.layer, "rejected", step.edits, step.freed_tokens) for step in steps]
