@@ -180,7 +180,7 @@ def run(jobs: int, seconds: float, seed: int, folder: Path) -> tuple[dict[str, s
         environment = {**sim.env(), "GEMINI_API_KEY": "", "CHAOS_FOLDER": str(folder)}
         environment |= {"WARMFRONT_SHUTDOWN_SECONDS": "5", "WARMFRONT_STALL_SECONDS": "10"}
         # With less, a killed Redis may forget its last second, and a call with it.
-        cluster = Cluster(folder, environment, options=["--appendfsync", "always"])
+        cluster = Cluster(folder, environment)
         cluster.environment["PYTHONPATH"] = str(Path(__file__).parent)
         saboteur = None
         try:

@@ -39,6 +39,8 @@ services:
       - redis-server
       - --requirepass
       - *password
+      - --appendfsync
+      - always
       - --appendonly
       - "yes"
       - --save

@@ -124,6 +124,7 @@ class PrivateRedis:
             "unixsocketperm": "700",
             "logfile": "redis.log",
             "appendonly": "yes",
+            "appendfsync": "always",
             # Plain commands can be read by any version of Redis or Valkey, and snapshots cannot.
             "aof-use-rdb-preamble": "no",
             "save": "",

@@ -40,7 +40,7 @@ class Cluster:
     def start_redis(self):
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder)]
         options += ["--requirepass", self.password, "--appendonly", "yes", "--save", ""]
-        options += self._options
+        options += ["--appendfsync", "always", *self._options]
         self.server = subprocess.Popen([server_program(), *options], stdout=subprocess.DEVNULL)
         wait_until(self._answers)
 

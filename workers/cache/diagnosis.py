@@ -42,7 +42,7 @@ ADVICE: dict[Cause, str] = {
     "thinking_changed": "Keep one thinking setting for a session.",
     "effort_changed": "Keep one effort setting for a session.",
     "markers_changed": "Leave caching on for the whole session.",
-    "ttl_expired": "If such gaps are common, keep keep_alive on or set the lifetime to 1h.",
+    "ttl_expired": "Nothing, if keep_alive is on: keeping it longer was not expected to pay.",
     "context_edited": "Nothing: the edit was bought because it repays this write.",
     "messages_changed": "Look for a proxy that rewrites requests, or a change to the stored log.",
     "lookback_exceeded": "Send fewer blocks in one turn, or allow the model more markers.",

@@ -18,7 +18,7 @@ spec:
           command: [redis-server]
           args: [
             --bind, 0.0.0.0, --port, "6379", --requirepass, "$(REDISCLI_AUTH)",
-            --dir, /data, --appendonly, "yes", --save, "",
+            --dir, /data, --appendonly, "yes", --appendfsync, always, --save, "",
             --maxmemory, {{ quote .Values.redis.maxmemory }}, --maxmemory-policy, noeviction]
           env:
             - name: REDISCLI_AUTH
