@@ -42,6 +42,8 @@ class Patience:
         """Raises `WaitTimeout` when time is up. Returns the news that the job has no worker."""
         custody = self._custody
         missing, now = custody.missing_worker(), time.monotonic()
+        if now > self._look_at + LOOK_UP_SECONDS:
+            missing = None  # Redis may have been away, and the workers need a moment to return.
         self._look_at = min(self._deadline, now + LOOK_UP_SECONDS)
         if now >= self._deadline and (record := custody.record()).ended_at is None:
             state = f"Job {custody.job} is still {record.status} after {self._timeout:g} s."
