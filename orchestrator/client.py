@@ -25,12 +25,15 @@ from warmfront.orchestrator.requests import (
     MessageOptions,
     Submission,
     checked,
+    checked_tools,
     json_of,
+    name_of,
 )
 from warmfront.orchestrator.session import Session
 from warmfront.shared.agent import Agent
+from warmfront.shared.budget import Tenant
 from warmfront.shared.celery_app import RUN_DUE
-from warmfront.shared.errors import InvalidRequest, did_you_mean
+from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.mcp import McpServer
 from warmfront.shared.pipeline import Pipeline
 from warmfront.shared.settings import Settings
@@ -38,6 +41,7 @@ from warmfront.shared.store import Store, ledger
 from warmfront.shared.store.budgets import BudgetUse
 from warmfront.shared.store.jobs import JobRecord, index_names
 from warmfront.shared.text import checked_name, well_formed
+from warmfront.shared.tools import Tool
 from warmfront.shared.usage import Usage
 from warmfront.shared.work import Approval, JobStatus, RunSpec, Setup, run_id
 
@@ -101,7 +105,7 @@ class Client:
         id: str | None = None,
         *,
         append_instructions: str = "",
-        allowed_tools: Sequence[str] | None = None,
+        allowed_tools: Sequence[str | Tool] | None = None,
         repin: bool = False,
         **defaults: Unpack[MessageOptions],
     ) -> Session:
@@ -111,11 +115,7 @@ class Client:
         `defaults` are options for each of its messages.
         """
         name = uuid.uuid4().hex if id is None else checked_name(id, "A session's id")
-        allowed = None if allowed_tools is None else tuple(sorted(set(allowed_tools)))
-        known = [tool.name for tool in agent.tools] if agent and not agent.mcp_servers else None
-        for tool in allowed or ():
-            if known is not None and tool not in known:
-                raise InvalidRequest(f"The agent has no tool {tool!r}.{did_you_mean(tool, known)}")
+        allowed = None if allowed_tools is None else checked_tools(allowed_tools, agent)
         setup = Setup(appended=well_formed(append_instructions), allowed_tools=allowed, repin=repin)
         checked(CheckedMessageOptions, defaults)
 
@@ -165,7 +165,7 @@ class Client:
         self,
         *,
         status: JobStatus | None = None,
-        tenant: str | None = None,
+        tenant: str | Tenant | None = None,
         labels: Mapping[str, str] | None = None,
         limit: int = 50,
         offset: int = 0,
@@ -173,7 +173,8 @@ class Client:
         """Newest first. `running` includes the jobs that are `waiting`."""
         if status is not None and status not in (known := get_args(JobStatus)):
             raise InvalidRequest(f"A job's status is one of {', '.join(known)}, not {status!r}.")
-        indexes = [*index_names(tenant, labels or {}), *([f"status={status}"] if status else [])]
+        indexes = index_names(None if tenant is None else name_of(tenant), labels or {})
+        indexes += [f"status={status}"] if status else []
         return self.store.jobs.records(self.store.jobs.newest(indexes, limit, offset))
 
     def approvals(self, limit: int = 1000) -> list[Approval]:
@@ -181,15 +182,16 @@ class Client:
         waiting = self.store.jobs.newest(["status=waiting"], limit)
         return [approval for job in waiting for approval in self.store.jobs.approvals(job)]
 
-    def usage(self, *, tenant: str | None = None, agent: str | None = None) -> Usage:
+    def usage(
+        self, *, tenant: str | Tenant | None = None, agent: str | Agent | None = None
+    ) -> Usage:
         """All that the deployment, a tenant or an agent has spent, deleted jobs included."""
         books = self.store.ledger
-        if tenant and agent:
+        if tenant is not None and agent is not None:
             raise InvalidRequest("Usage is kept by tenant or by agent, not by both.")
-        spent = (
-            books.tenant(tenant) if tenant else books.agent(agent) if agent else books.deployment()
-        )
-        return ledger.total(spent)
+        if tenant is not None:
+            return ledger.total(books.tenant(name_of(tenant)))
+        return ledger.total(books.deployment() if agent is None else books.agent(name_of(agent)))
 
     def budgets(self) -> list[BudgetUse]:
         """Spending against the hourly and daily caps."""

@@ -46,6 +46,7 @@ class Custody:
                 self._embedded.adopt(turn.id)
 
     def missing_worker(self) -> str | None:
+        self._store.jobs.stop_if_overdue(self.job)  # With no worker, nobody else would.
         record = self.record()
         if record.status != "running" or self._store.workers.live(record.queue):
             return None

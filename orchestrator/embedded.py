@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING
 
 from warmfront.orchestrator.backend import Backend
@@ -33,9 +34,12 @@ class Embedded:
         self._prune_at = FIRST_PRUNE
         self._lock = threading.Lock()
         self._worker: Worker | None = None
+        self._started: Future[None] | None = None
 
     def take(self, job: str, cast: Sequence[Agent] | None) -> None:
         """Be ready to run this job, with these agents' functions."""
+        if os.getpid() != self._pid:
+            raise InvalidRequest("A forked process needs an embedded client of its own.")
         for agent in cast or ():
             self._check(agent)
         with self._lock:
@@ -43,12 +47,23 @@ class Embedded:
                 self._prune()
             if cast is not None:
                 self._casts[job] = cast
-            if self._worker is None:
-                from warmfront.orchestrator.worker import JobCode, Worker
+            if self._started is None:
+                # On a thread, where Ctrl-C cannot leave it half done.
+                self._started = Future()
+                threading.Thread(target=self._start, args=[self._started], daemon=True).start()
+        self._started.result()
 
-                code = JobCode(self._casts)
-                self._worker = Worker(self._backend, code, self._servers, self._environment)
-                self._worker.start(self._adopt_what_is_free)
+    def _start(self, started: Future[None]) -> None:
+        try:
+            from warmfront.orchestrator.worker import JobCode, Worker
+
+            code = JobCode(self._casts)
+            self._worker = Worker(self._backend, code, self._servers, self._environment)
+            self._worker.start(self._adopt_what_is_free)
+        except BaseException as error:
+            started.set_exception(error)
+        else:
+            started.set_result(None)
 
     def offer(self, job: str, cast: Sequence[Agent]) -> None:
         """Functions for a job of another client's, in case it has to be adopted."""
@@ -66,7 +81,10 @@ class Embedded:
 
     def close(self) -> None:
         # A forked child runs the parent's exit hooks.
-        if self._worker and os.getpid() == self._pid:
+        if self._started is None or os.getpid() != self._pid:
+            return
+        wait([self._started])
+        if self._worker:
             ending = sys.exception() or getattr(sys, "last_value", None)
             self._worker.stop(at_once=isinstance(ending, KeyboardInterrupt))
 

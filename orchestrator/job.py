@@ -17,7 +17,7 @@ from warmfront.shared.budget import Budget
 from warmfront.shared.errors import Failure, InvalidRequest, NotFound, error_for
 from warmfront.shared.events import Event
 from warmfront.shared.pipeline import Pipeline
-from warmfront.shared.scopes import changes_for_resume
+from warmfront.shared.scopes import Stop, changes_for_resume
 from warmfront.shared.store.jobs import JobRecord
 from warmfront.shared.text import well_formed
 from warmfront.shared.work import Approval, Decision, JobStatus
@@ -136,13 +136,24 @@ class Job:
         """
         record, backend = self.info(), self._backend
         require_same(record, definition)
+        if not isinstance(budget, Budget | None):
+            raise InvalidRequest(f"budget is a Budget, not a {type(budget).__name__}.")
         self._custody.take(definition)
-        changes = changes_for_resume(record.spec, record.failure, budget, backend.settings.budget)
-        caps, jobs = {**record.changed_caps, **changes}, self._store.jobs
+        stopped, jobs = self._cap_that_stopped(record), self._store.jobs
+        caps = changes_for_resume(
+            record.spec, record.changed_caps, stopped, budget, backend.settings.budget
+        )
         if not jobs.reopen(record.spec, backend.queue, caps):
             jobs.adopt(self.id, backend.queue)
         self._custody.rescue()
         return self
+
+    def _cap_that_stopped(self, record: JobRecord) -> Stop | None:
+        if record.failure is None or record.failure.kind != "budget":
+            return None
+        kind, cap, name = (record.failure.details[part] for part in ("scope", "cap", "name"))
+        runs = self._store.runs.records([name] if kind == "run" else [])
+        return Stop(kind, cap, next((run.spec.agent_name for run in runs), name))
 
     def approvals(self) -> list[Approval]:
         """What waits for a person now."""

@@ -20,6 +20,7 @@ from warmfront.shared.text import digest, shorten
 from warmfront.shared.work import Approval, JobSpec, StepStatus
 
 SHOWN_CHARS = 2_000
+SHOWN_ITEMS, ITEM_CHARS = 20, 200
 
 
 class Readiness:
@@ -143,9 +144,15 @@ class Readiness:
             return f"{{{{{path}}}}}"
 
         job, step = self._job.id, prompt.step
-        items = sum(item is not templates.GAP for item in prompt.items or ())
-        name = digest(job, step.name, prompt.fingerprint, str(items))[:12]
-        return Approval(id=name, job=job, step=step.name, task=templates.fill(step.task, shown))
+        items = [item for item in prompt.items or () if item is not templates.GAP]
+        name = digest(job, step.name, prompt.fingerprint, str(len(items)))[:12]
+        task = templates.fill(step.task, shown)
+        if items:
+            first = (
+                f"\n- {shorten(templates.as_text(i), ITEM_CHARS)}" for i in items[:SHOWN_ITEMS]
+            )
+            task += f"\n\nFor each of {len(items):,} items, beginning with:{''.join(first)}"
+        return Approval(id=name, job=job, step=step.name, task=task)
 
     def _end(self, step: AnyStep, status: StepStatus, failure: Failure | None) -> None:
         self._board.set(step.name, status=status, failure=failure)

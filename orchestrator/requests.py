@@ -21,8 +21,8 @@ from warmfront.shared.messages import media_for
 from warmfront.shared.pipeline import Pipeline
 from warmfront.shared.scopes import job_scopes
 from warmfront.shared.store.connection import Op
-from warmfront.shared.text import digest, well_formed, well_formed_data
-from warmfront.shared.tools import Trust
+from warmfront.shared.text import checked_name, digest, well_formed, well_formed_data
+from warmfront.shared.tools import Tool, Trust
 from warmfront.shared.work import Ask, JobKind, JobSpec
 
 JOB_ID_CHARS = 20
@@ -74,6 +74,24 @@ def checked(model: type[M], options: Mapping[str, Any]) -> M:
         name = str(problem["loc"][0])
         hint = "" if name in model.model_fields else did_you_mean(name, model.model_fields)
         raise InvalidRequest(f"{name!a}: {problem['msg']}.{hint}") from None
+
+
+def name_of(named: str | Tenant | Agent | Tool) -> str:
+    return named.name if isinstance(named, Tenant | Agent | Tool) else checked_name(named)
+
+
+def checked_tools(tools: Sequence[str | Tool], agent: Agent | None) -> tuple[str, ...]:
+    """Their names. An MCP server's tools are known only to the workers."""
+    if isinstance(tools, str):
+        raise InvalidRequest(f"allowed_tools is a list, such as [{tools!r}].")
+    names, team = sorted(set(map(name_of, tools))), [agent] if agent else []
+    for member in team:
+        team += member.delegates
+    if team and not any(member.mcp_servers for member in team):
+        known = {tool.name for member in team for tool in member.tools}
+        for name in (name for name in names if name not in known):
+            raise InvalidRequest(f"The agent has no tool {name!r}.{did_you_mean(name, known)}")
+    return tuple(names)
 
 
 def json_of(what: str, value: Any) -> bytes:

@@ -8,6 +8,7 @@ from typing import Unpack
 from warmfront.orchestrator.history import Message, history
 from warmfront.orchestrator.job import Job
 from warmfront.orchestrator.requests import MessageOptions
+from warmfront.shared.errors import SessionClosed
 from warmfront.shared.events import Event
 from warmfront.shared.store import Store, ledger
 from warmfront.shared.usage import Usage
@@ -18,21 +19,26 @@ class Session:
         self.id = id
         self._store = store
         self._send = send
+        self._is_closed = False  # One with no message yet is not stored.
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
 
     def send(self, text: str, **options: Unpack[MessageOptions]) -> Job:
         """Messages run one at a time, in the order in which they were sent."""
+        if self._is_closed:
+            raise SessionClosed(f"Session {self.id!r} is closed.")
         return self._send(text, options)
 
     def close(self) -> None:
         """Take no more messages, and stop keeping the cache warm. The history stays."""
         self._store.sessions.close(self.id)
+        self._is_closed = True
 
     def delete(self) -> None:
         """Remove the history, the attachments and the jobs, cancelling any that is running."""
         self._store.sessions.delete(self.id)
+        self._is_closed = False
 
     def exists(self) -> bool:
         return self._store.sessions.exists(self.id)

@@ -16,6 +16,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import GenerateJsonSchema
 
 from warmfront.shared import limits
 from warmfront.shared.budget import Budget
@@ -25,8 +26,18 @@ from warmfront.shared.schemas import checked_schema
 from warmfront.shared.tools import Tool, tool
 
 
+class _WithEmptyDefaults(GenerateJsonSchema):
+    """Other factories may give another value each time, which would change the prompt."""
+
+    def get_default_value(self, schema: Any) -> Any:
+        factory = schema.get("default_factory")
+        return factory() if factory in (list, dict, set) else super().get_default_value(schema)
+
+
 def schema_of(output: type[BaseModel] | dict[str, Any]) -> dict[str, Any]:
-    return output if isinstance(output, dict) else output.model_json_schema()
+    if isinstance(output, dict):
+        return output
+    return output.model_json_schema(schema_generator=_WithEmptyDefaults)
 
 
 OutputType = Annotated[

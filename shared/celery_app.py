@@ -6,6 +6,7 @@ import logging
 import ssl
 from collections.abc import Sequence
 from functools import cached_property
+from multiprocessing.util import register_after_fork
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -51,7 +52,13 @@ class _App(Celery):
 
     @cached_property
     def pool(self) -> Any:
+        register_after_fork(self, _App._forget_pools)
         return self.connection_for_write().Pool(limit=self.conf.broker_pool_limit)
+
+    def _forget_pools(self) -> None:
+        """Kombu closes them in a forked child."""
+        vars(self).pop("pool", None)
+        vars(self.amqp).pop("producer_pool", None)
 
     def close(self) -> None:
         if "pool" in vars(self):

@@ -88,6 +88,10 @@ class JobFailed(WarmfrontError):
         self.failure = failure
         self.result: Result = result
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that it can be copied, or raised from a pool of processes."""
+        return type(self), (self.failure, self.result)
+
 
 class BudgetExceeded(JobFailed):
     """A cap would have been passed. `failure.details` says which, and when it frees."""

@@ -33,6 +33,27 @@ def problems_with(value: Any, schema: dict[str, Any]) -> str:
     return "; ".join(f"{error.json_path}: {shorten(error.message, 300)}" for _, error in found)
 
 
+def with_defaults(value: Any, schema: dict[str, Any]) -> Any:
+    """The value with what it leaves out filled in, unless a default would make it invalid."""
+
+    def filled(part: Any, rule: Any) -> Any:
+        if not isinstance(rule, dict) or not isinstance(part, dict | list):
+            return part
+        if (named := schema.get("$defs", {}).get(rule.get("$ref", "").split("/")[-1])) is not None:
+            return filled(part, named)
+        if len(kinds := [one for one in rule.get("anyOf", ()) if one != {"type": "null"}]) == 1:
+            return filled(part, kinds[0])
+        if isinstance(part, list):
+            return [filled(item, rule.get("items")) for item in part]
+        fields = rule.get("properties", {})
+        given = {name: filled(item, fields.get(name)) for name, item in part.items()}
+        missing = ((n, f) for n, f in fields.items() if n not in part and isinstance(f, dict))
+        return given | {name: field["default"] for name, field in missing if "default" in field}
+
+    complete = filled(value, schema)
+    return value if complete == value or problems_with(complete, schema) else complete
+
+
 @lru_cache(maxsize=8192)
 def _schema_problem(text: str) -> str:
     from jsonschema import SchemaError

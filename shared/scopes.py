@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from warmfront.shared.agent import Agent
 from warmfront.shared.budget import Budget, Scope, ScopeKind, Tenant
-from warmfront.shared.errors import Failure
 from warmfront.shared.pipeline import Pipeline
 from warmfront.shared.work import JobSpec, RunSpec
 
 Caps = dict[str, float]
 Changes = Mapping[str, float | None]
-"""The caps that resumes have set or lifted, each under `KIND:CAP`."""
+"""The caps that resumes have set or lifted, under `KIND:CAP` or, for one, `KIND:CAP:AGENT`."""
+
+
+class Stop(NamedTuple):
+    """The cap that stopped a job, and its agent if it is an agent's."""
+
+    kind: str
+    cap: str
+    agent: str
 
 
 def job_scopes(
@@ -30,22 +37,24 @@ def job_scopes(
 
 
 def changes_for_resume(
-    job: JobSpec, failure: Failure | None, budget: Budget | None, own: Budget
+    job: JobSpec, earlier: Changes, stopped: Stop | None, budget: Budget | None, own: Budget
 ) -> dict[str, float | None]:
     """A stated cap goes to the scope whose cap of that name stopped the job, or else to the
     job's own agent or pipeline. `None` lifts it from all but the deployment, whose caps become
     `own`, the resuming client's.
     """
-    stopped = failure.details if failure and failure.kind == "budget" else {}
     per_run, rolling = ("job", "pipeline") if job.kind == "pipeline" else ("run", "agent")
-    changes: dict[str, float | None] = {}
+    changes = dict(earlier)
     for cap, limit in (budget.model_dump(exclude_unset=True) if budget else {}).items():
         if limit is None:
+            changes = {name: n for name, n in changes.items() if name.split(":")[1] != cap}
             changes.update({f"{kind}:{cap}": None for kind in get_args(ScopeKind)})
-        elif stopped.get("cap") == cap:
-            changes[f"{stopped['scope']}:{cap}"] = limit
+        elif stopped and stopped.cap == cap:
+            changes[_change_key(stopped.kind, cap, stopped.agent)] = limit
         else:
-            changes[f"{per_run if cap.endswith('_run') else rolling}:{cap}"] = limit
+            changes[_change_key(per_run if cap.endswith("_run") else rolling, cap, job.name)] = (
+                limit
+            )
     return {**changes, **{f"deployment:{cap}": limit for cap, limit in own}}
 
 
@@ -61,11 +70,11 @@ def scopes_of_job(job: JobSpec, changes: Changes, own: Budget) -> list[Scope]:
 
 
 def agent_scope(agent: Agent, changes: Changes) -> Scope:
-    return _changed(Scope("agent", agent.name, _rolling(agent.budget.caps())), changes)
+    return _changed(Scope("agent", agent.name, _rolling(agent.budget.caps())), changes, agent.name)
 
 
 def lineage(run: RunSpec, agent: Agent) -> tuple[Scope, ...]:
-    """The run's own scopes and those of the runs above it, which its children inherit."""
+    """A run's scope and then its agent's, for the runs above and for this one."""
     own = (Scope("run", run.id, _per_run(agent.budget.caps())), agent_scope(agent, {}))
     return (*run.inherited, *own)
 
@@ -75,15 +84,24 @@ def scopes_of(
 ) -> list[Scope]:
     # An agent that delegates to a namesake must not be charged twice.
     merged: dict[tuple[str, str], Scope] = {}
-    for scope in (_changed(scope, changes) for scope in lineage(run, agent)):
+    scopes = lineage(run, agent)
+    for scope in (_changed(s, changes, scopes[n | 1].name) for n, s in enumerate(scopes)):
         twin = merged.get((scope.kind, scope.name), scope)
         caps = _tightest([twin.caps, scope.caps])
         merged[scope.kind, scope.name] = Scope(scope.kind, scope.name, caps)
     return [*merged.values(), *scopes_of_job(job, changes, own)]
 
 
-def _changed(scope: Scope, changes: Changes) -> Scope:
-    caps = {n: changes.get(f"{scope.kind}:{n}", scope.caps.get(n)) for n in Budget.model_fields}
+def _change_key(kind: str, cap: str, agent: str) -> str:
+    return f"{kind}:{cap}:{agent}" if kind in ("run", "agent") else f"{kind}:{cap}"
+
+
+def _changed(scope: Scope, changes: Changes, agent: str = "") -> Scope:
+    def limit(cap: str) -> float | None:
+        for_all = changes.get(f"{scope.kind}:{cap}", scope.caps.get(cap))
+        return changes.get(_change_key(scope.kind, cap, agent), for_all)
+
+    caps = {name: limit(name) for name in Budget.model_fields}
     return Scope(scope.kind, scope.name, {n: cap for n, cap in caps.items() if cap is not None})
 
 

@@ -29,16 +29,19 @@ def describe_function(function: Callable[..., Any]) -> dict[str, Any]:
     """`Tool` fields. The function among them turns JSON arguments into the annotated types."""
     import docstring_parser
 
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
-            raise InvalidRequest(
-                f"Tool {function.__name__!r}: {parameter.name!r} cannot be passed by name."
-            )
+    bound, described = _parts_of(function)
+    name = getattr(described, "__name__", type(described).__name__)
+    signature = inspect.signature(described)
+    free = inspect.signature(function).parameters.keys() - bound.keys()
+    parameters = [one for one in signature.parameters.values() if one.name in free]
+    if problem := _problem_with(described, parameters):
+        raise InvalidRequest(f"Tool {name!r}: {problem}")
 
-    @functools.wraps(function)
+    @functools.wraps(described if inspect.isroutine(described) else type(described).__call__)
     def collect(**arguments: Any) -> dict[str, Any]:
         return arguments
 
+    collect.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     converter: TypeAdapter[Any] = TypeAdapter(collect)  # type: ignore[arg-type]
 
     @functools.wraps(function)
@@ -48,19 +51,44 @@ def describe_function(function: Callable[..., Any]) -> dict[str, Any]:
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise BadArguments("; ".join(problems)) from None
-        return function(**converted)
+        return function(**(converted | bound))
 
+    vars(call)["as_written"] = function
+    call.__qualname__ = getattr(described, "__qualname__", type(described).__qualname__)
     schema = converter.json_schema(schema_generator=_WithoutTitles)
-    docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+    docstring = docstring_parser.parse(inspect.getdoc(described) or "")
     for documented in docstring.params:
         if documented.arg_name in schema["properties"] and documented.description:
-            described = schema["properties"][documented.arg_name]
-            described.setdefault("description", documented.description)
+            argument = schema["properties"][documented.arg_name]
+            argument.setdefault("description", documented.description)
     returns = docstring.returns.description if docstring.returns else None
     paragraphs = [(docstring.description or "").strip(), returns and f"Returns: {returns}"]
     return {
-        "name": function.__name__,
+        "name": name,
         "description": "\n\n".join(filter(None, paragraphs)),
         "input_schema": schema,
         "function": call,
     }
+
+
+def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Without our conversion of arguments, and with the user's own decorators."""
+    return getattr(function, "as_written", function)
+
+
+def _parts_of(function: Callable[..., Any]) -> tuple[dict[str, Any], Callable[..., Any]]:
+    """What a partial has bound by name, which is not the model's to set, and what it calls."""
+    if isinstance(function, functools.partial):
+        return function.keywords, function.func
+    return {}, function
+
+
+def _problem_with(function: Callable[..., Any], parameters: list[inspect.Parameter]) -> str | None:
+    if inspect.isasyncgenfunction(function):
+        return "a tool returns its result, and cannot yield it."
+    if parameters and parameters[0].name in ("self", "cls"):
+        return "make a tool of a method once it has an object: tool(shop.find_order)."
+    for parameter in parameters:
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+            return f"{parameter.name!r} cannot be passed by name."
+    return None

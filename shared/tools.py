@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_args, overload
 
@@ -10,7 +9,7 @@ from pydantic import Field, field_validator
 
 from warmfront.shared.definition import Definition, Prose, Seconds
 from warmfront.shared.schemas import checked_schema
-from warmfront.shared.signatures import describe_function
+from warmfront.shared.signatures import as_written, describe_function
 
 ToolKind = Literal["file_read", "file_write", "exec", "web", "image", "memory", "other"]
 Retention = Literal["protected", "standard", "ephemeral"]
@@ -86,7 +85,7 @@ class Tool(Definition):
         """Call the function directly, as your own tests would."""
         if self.function is None:
             raise TypeError(f"Tool {self.name!r} has no function in this process.")
-        return inspect.unwrap(self.function)(*arguments, **keywords)
+        return as_written(self.function)(*arguments, **keywords)
 
 
 @overload

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from warmfront.shared.agent import Agent, schema_of
 from warmfront.shared.errors import Failure
 from warmfront.shared.log import Nudged
-from warmfront.shared.schemas import problems_with
+from warmfront.shared.schemas import problems_with, with_defaults
 from warmfront.shared.text import shorten
 from warmfront.shared.work import Outcome
 from warmfront.workers.context.view import Progress
@@ -58,9 +58,9 @@ def _validated(text: str, agent: Agent, model: type[BaseModel] | None) -> str:
     assert agent.output is not None
     fence = None if text.lstrip().startswith(("{", "[", '"')) else _FENCE.search(text)
     value = json.JSONDecoder().raw_decode(text, fence.end())[0] if fence else json.loads(text)
-    if problems := problems_with(value, schema_of(agent.output)):
+    if problems := problems_with(value, schema := schema_of(agent.output)):
         raise ValueError(problems)
-    canonical = json.dumps(value, allow_nan=False)
+    canonical = json.dumps(with_defaults(value, schema), allow_nan=False)
     try:
         if model:
             model.model_validate_json(canonical)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,11 +10,12 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel
 
-from warmfront.shared.agent import Agent
+from warmfront.shared.agent import Agent, schema_of
 from warmfront.shared.errors import Failure, did_you_mean
 from warmfront.shared.mcp import McpServer
 from warmfront.shared.pipeline import Pipeline
 from warmfront.shared.policies import Layer
+from warmfront.shared.signatures import as_written
 from warmfront.shared.tools import Tool
 from warmfront.shared.work import RunSpec
 from warmfront.workers.outcomes import Halt
@@ -80,7 +80,7 @@ class AppCode:
         return AgentCode(
             {tool.name: self._function(tool, agent, own_tools) for tool in agent.tools},
             {one.name: self._function(one, agent, own_layers) for one in agent.context.layers},
-            next((model for model in models if model.model_json_schema() == agent.output), None),
+            next((model for model in models if schema_of(model) == agent.output), None),
         )
 
     def _function(
@@ -120,7 +120,7 @@ def _definition(tool: Tool) -> tuple[str, dict[str, Any]]:
 
 
 def _distinct(functions: Iterable[Function]) -> set[Function]:
-    return set(map(inspect.unwrap, functions))
+    return set(map(as_written, functions))
 
 
 def _code_of(agent: Agent) -> AgentCode:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import queue
 import threading
 from collections.abc import Callable, Coroutine
@@ -19,6 +20,10 @@ class DaemonPool:
     """Grows on demand. Unlike the standard pool, a hung tool cannot keep the process alive."""
 
     def __init__(self) -> None:
+        self._begin()
+        os.register_at_fork(after_in_child=self._begin)  # A child has none of the threads.
+
+    def _begin(self) -> None:
         self._work: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
         self._lock = threading.Lock()

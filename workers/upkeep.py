@@ -10,7 +10,7 @@ from concurrent.futures import wait
 from functools import partial
 
 from warmfront.shared.catalogue import DAY_SECONDS
-from warmfront.shared.errors import Failure, WarmfrontError
+from warmfront.shared.errors import WarmfrontError
 from warmfront.workers.explicit import release
 from warmfront.workers.keepalive import tend
 from warmfront.workers.outcomes import Pause
@@ -92,8 +92,7 @@ class Upkeep:
     def _sweep(self) -> None:
         store = self._runtime.store
         for job in store.workers.sweep(self._runtime.queue):
-            seconds = store.jobs.get(job).spec.timeout_seconds
-            store.jobs.stop(job, Failure("deadline", f"The job did not end within {seconds:g} s."))
+            store.jobs.stop_if_overdue(job)
 
     def _forget_old_history(self) -> None:
         store, days = self._runtime.store, self._runtime.settings.retention_days

@@ -12,6 +12,7 @@ from typing import Any
 from warmfront.orchestrator.graph.templates import (
     GAP,
     ITEM_NAMES,
+    expression_in,
     follow,
     item_text,
     paths_in,
@@ -30,9 +31,11 @@ class StepError(InvalidRequest):
     """A mistake in one field of one step."""
 
     def __init__(self, step: str, field: str, problem: str) -> None:
-        super().__init__(f"Step {step!r}: {problem}")
-        self.step = step
-        self.field = field
+        super().__init__(step, field, problem)
+        self.step, self.field, self._problem = step, field, problem
+
+    def __str__(self) -> str:
+        return f"Step {self.step!r}: {self._problem}"
 
 
 def waves(pipeline: Pipeline) -> list[list[str]]:
@@ -81,6 +84,9 @@ def check(pipeline: Pipeline, inputs: Mapping[str, Any] | None) -> None:
     for step in pipeline.steps:
         if not step.task.strip():
             raise StepError(step.name, "task", "its task is empty.")
+        if found := expression_in(step.task, {*steps, *(inputs or ()), *ITEM_NAMES}):
+            advice = "Name a part with dots, as in {{list.0}}, or write \\{{ for plain braces."
+            raise StepError(step.name, "task", f"{found!r} is no placeholder. {advice}")
         source, named = map_source(step), values_named(step)
         if source and len(named) == len(paths_in(step.task)):
             raise StepError(step.name, "task", "a map's task must use {{item}} or {{index}}.")

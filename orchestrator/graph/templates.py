@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from warmfront.shared.errors import InvalidRequest, did_you_mean
@@ -15,10 +15,17 @@ GAP = object()
 """In a map over a map, the place of an item that failed in the first."""
 LEAD_IN_CHARS = 200
 _PLACEHOLDER = re.compile(r"\\(\{\{)|\{\{\s*(\w[\w-]*(?:\.[\w-]+)*)\s*\}\}")
+_EXPRESSION = re.compile(r"\{\{\s*+([\w-]++)[^{}\n]{0,60}\}{0,2}")
 
 
 def paths_in(template: str) -> list[str]:
     return list(dict.fromkeys(match[2] for match in _PLACEHOLDER.finditer(template) if match[2]))
+
+
+def expression_in(template: str, names: Collection[str]) -> str | None:
+    """What begins like a placeholder for one of these names, and is not one."""
+    rest = _PLACEHOLDER.sub(" ", template)
+    return next((m[0] for m in _EXPRESSION.finditer(rest) if m[1] in names), None)
 
 
 def root_of(path: str) -> str:

@@ -28,7 +28,7 @@ _SCRIPT = f"local FORMAT = '{FORMAT}'\n" + "\n".join(
     (resources.files(__package__) / "lua" / f"{name}.lua").read_text("utf-8") for name in _FILES
 )
 _SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
-_REFUSALS = ("REPEATED", "CONFLICT", "CLOSED", "SUPERSEDED")
+_REFUSALS = ("REPEATED", "CONFLICT", "CLOSED", "FOREIGN", "SUPERSEDED")
 _PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED")
 SOCKET_TIMEOUT_SECONDS = 10
 LONGEST_SECONDS = 10**10

@@ -78,15 +78,20 @@ class Jobs:
             queue=queue,
             request=request,
             session=job.session,
+            tenant=job.tenant,
             indexes=["all", *index_names(job.tenant, job.labels)],
             timeout_ms=milliseconds(job.timeout_seconds),
         )
-        admit = op("admit", job=job.id, request=request, session=job.session)
+        admit = op("admit", job=job.id, request=request, session=job.session, tenant=job.tenant)
         try:
             self._db.run(admit, record, *contents)
         except Refused as refusal:
             if str(refusal) == "CLOSED":
                 raise SessionClosed(f"Session {job.session!r} is closed.") from None
+            if str(refusal) == "FOREIGN":
+                raise InvalidRequest(
+                    f"Session {job.session!r} is another tenant's. Put the tenant's name in the id."
+                ) from None
             if str(refusal) == "CONFLICT":
                 raise InvalidRequest(
                     f"The idempotency key already belongs to job {job.id}, a different request."
@@ -175,6 +180,11 @@ class Jobs:
         packed = {"failure": pack(failure), "outcome": pack(Outcome(failure=failure))}
         return bool(self._db.one("stop_job", job=job, status=status, **packed))
 
+    def stop_if_overdue(self, job: str) -> None:
+        if self._db.one("is_overdue", job=job):
+            seconds = self.get(job).spec.timeout_seconds
+            self.stop(job, Failure("deadline", f"The job did not end within {seconds:g} s."))
+
     def reopen(self, job: JobSpec, queue: str, caps: Mapping[str, float | None] | None) -> bool:
         try:
             reopened = self._db.one(
@@ -185,8 +195,12 @@ class Jobs:
                 budget=None if caps is None else pack(caps),
                 timeout_ms=milliseconds(job.timeout_seconds),
             )
-        except Refused:
-            raise SessionClosed(f"Session {job.session!r} is closed.") from None
+        except Refused as refusal:
+            if str(refusal) == "CLOSED":
+                raise SessionClosed(f"Session {job.session!r} is closed.") from None
+            raise InvalidRequest(
+                f"Session {job.session!r} has gone on since job {job.id}. Send a new message."
+            ) from None
         return bool(reopened)
 
     def adopt(self, job: str, queue: str) -> bool:

@@ -12,6 +12,7 @@ from warmfront.shared.habits import PrefixUse, ToolUse, Wait
 from warmfront.shared.store.connection import Connection, Op, op, pack, unpack
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.runs import Assignment
+from warmfront.shared.text import digest
 from warmfront.shared.work import Sequel
 
 
@@ -114,7 +115,7 @@ class Warmth:
 
     def record_prefix(self, agent: str, session: str, prefix: str, base: str) -> tuple[str, int]:
         """The agent's previous prefix, and how many sessions in a row have brought a new one."""
-        arguments = {"agent": agent, "session": session, "prefix": prefix, "base": base}
+        arguments = {"agent": agent, "session": digest(session), "prefix": prefix, "base": base}
         previous, changes = self._db.one("record_prefix", **arguments)
         return previous.decode() if previous else "", changes
 

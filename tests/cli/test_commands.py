@@ -193,7 +193,7 @@ def test_odd_mistakes_end_in_a_message(cli, write, agent_file):
     write("script.py", "raise SystemExit(0)")
     for arguments, says in [
         (["validate", agent_file, "--app", "script.py"], "script.py, line 1"),
-        (["jobs", "--tenant", "caf\udce9"], "not valid text"),
+        (["jobs", "--tenant", "caf\udce9"], "printable characters"),
         (["export", "last", "--json", "--format", "csv"], "contradicts"),
     ]:
         ran = cli(*arguments)

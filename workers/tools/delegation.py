@@ -62,7 +62,8 @@ def _answer(agent: str, outcome: Outcome) -> str:
 
 def _creation(work: Work, children: list[str], arguments: dict[str, Any]) -> list[Op]:
     parent, blobs, progress = work.run, work.store.blobs, work.view.progress
-    assert progress
+    pinned = work.view.pinned
+    assert progress and pinned
     owner, ops = f"job:{parent.job}", []
 
     def held(text: str) -> str:
@@ -97,7 +98,7 @@ def _creation(work: Work, children: list[str], arguments: dict[str, Any]) -> lis
             agent_name=agent.name,
             code=(*parent.code, agent.name),
             ask=ask,
-            setup=Setup(role_in_message=moves_role),
+            setup=Setup(role_in_message=moves_role, allowed_tools=pinned.allowed_tools),
             share=digest(stored[agent.name], *shared) if has_siblings else "",
             item=parent.item,
             parent=parent.id,

@@ -14,6 +14,8 @@ function ops.admit(a)
   local request = call('HGET', key('job', a.job), 'request')
   if request then error({err = request == a.request and 'REPEATED job' or 'CONFLICT job'}) end
   if a.session and not takes_messages(a.session) then error({err = 'CLOSED session'}) end
+  local owner = a.session and a.tenant and call('HGET', key('session', a.session), 'tenant')
+  if owner and owner ~= a.tenant then error({err = 'FOREIGN session'}) end
 end
 
 function ops.create_job(a)
@@ -26,6 +28,7 @@ function ops.create_job(a)
   if a.session then
     call('HSET', key('job', a.job), 'session', a.session)
     call('HSETNX', key('session', a.session), 'created', now_ms)
+    if a.tenant then call('HSET', key('session', a.session), 'tenant', a.tenant) end
     call('ZADD', key('session-jobs', a.session), now_ms, a.job)
     call('ZADD', key('index', 'sessions'), now_ms, a.session)
   end
@@ -48,6 +51,11 @@ function ops.reopen_job(a)
   if status ~= 'failed' and status ~= 'cancelled' then return false end
   if call('HGET', name, 'deleting') then return false end
   if session and not takes_messages(session) then error({err = 'CLOSED session'}) end
+  -- It would be asked again from its start, and its tools would run a second time.
+  if session and call('HGET', key('run', a.run), 'started') then
+    local latest = call('HGET', key('session', session), 'run')
+    if latest ~= a.run or exists(key('turns', session)) then error({err = 'SUPERSEDED turn'}) end
+  end
   call('HSET', name, 'queue', a.queue)
   if a.budget then call('HSET', name, 'budget', a.budget) end
   call('HDEL', name, 'failure', 'ended')

@@ -144,12 +144,17 @@ local function close_run(run, state, outcome, sequel)
   end
 end
 
+function ops.is_overdue(a)
+  local due = exists(key('job', a.job)) and call('ZSCORE', watch_key(a.job), 'deadline:' .. a.job)
+  return due and tonumber(due) <= now_ms
+end
+
 function ops.claim(a)
   local name = key('run', a.run)
   local state, job, token = unpack(call('HMGET', name, 'state', 'job', 'token'))
   if state ~= 'ready' and state ~= 'running' then return false end
   local queue, job_spec, budget = unpack(call('HMGET', key('job', job), 'queue', 'spec', 'budget'))
-  if queue ~= a.queue then return false end
+  if queue ~= a.queue or ops.is_overdue({job = job}) then return false end
   local watch = key('watch', queue)
   if state == 'running' and token ~= a.token then
     local expires = tonumber(call('ZSCORE', watch, 'run:' .. a.run)) or 0

@@ -25,6 +25,7 @@ end
 
 function ops.close_session(a)
   local name = key('session', a.session)
+  if not exists(name) then return end
   call('HSET', name, 'closed', 1, 'sequel', 'nothing')
   call('ZADD', key('index', 'sessions'), now_ms, a.session)
   local queue, waits, wait = unpack(call('HMGET', name, 'timers', 'waits', 'wait'))
