@@ -79,6 +79,14 @@ class ChordBackend(RedisBackend):
         client: redis.Redis = self.app.conf.warmfront_redis()
         return client
 
+    def set_chord_size(self, group_id: str, chord_size: int) -> None:
+        # No chord is applied twice, so there is no earlier claim to delete.
+        backend: Any = self
+        backend._set_chord_key(self.get_key_for_group(group_id, ".s"), chord_size)
+
+    def restore_group(self, group_id: str, cache: bool = True) -> None:
+        """No wave holds a group of its own, so none is ever saved."""
+
     def on_task_call(self, producer: Any, task_id: str) -> None:
         pass
 

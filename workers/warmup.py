@@ -22,6 +22,9 @@ def turn_to_call(work: Work, prefixes: Sequence[str]) -> Iterator[None]:
         return
     began, followed = time.monotonic(), False
     while leader := warmth.lead(prefixes, lease.token, work.runtime.clock()):
+        if leader == lease.token:
+            work.control.leads = tuple(prefixes)
+            break
         if time.monotonic() - began > FOLLOW_SECONDS or work.runtime.draining.is_set():
             raise Pause("warm-up", 1)
         if not followed:
@@ -29,7 +32,6 @@ def turn_to_call(work: Work, prefixes: Sequence[str]) -> Iterator[None]:
         warmth.follow(leader, LOOK_AGAIN_SECONDS)
         work.control.check()
         followed = True
-    work.control.leads = tuple(prefixes)
     try:
         yield
     finally:

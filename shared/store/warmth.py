@@ -37,7 +37,7 @@ class Warmth:
         return list(self._db.one("warm_ttls", hashes=hashes, now=now))
 
     def lead(self, hashes: Sequence[str], token: str, now: float) -> str | None:
-        """Claim the cold ones among these nested prefixes, or name the leader to wait for."""
+        """The leader of the cold ones among these nested prefixes: `token`, unless another is."""
         leader = self._db.one("lead", hashes=hashes, token=token, now=now)
         return leader.decode() if leader else None
 

@@ -15,7 +15,7 @@ function ops.warm_ttls(a)
   return ttls
 end
 
--- Each hash extends the one before. Returns the token of the leader to wait for, if any.
+-- Each hash extends the one before. Returns the token of the leader, if any is cold.
 function ops.lead(a)
   local first_cold = 1
   for number, hash in ipairs(a.hashes) do
@@ -28,7 +28,7 @@ function ops.lead(a)
   for number = first_cold, #a.hashes do
     call('SET', key('lead', a.hashes[number]), a.token, 'PX', LEASE_MS)
   end
-  return false
+  return first_cold <= #a.hashes and a.token
 end
 
 function ops.step_down(a)
