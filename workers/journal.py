@@ -31,18 +31,23 @@ class Journal:
         reports: Sequence[Event] = (),
         before: Sequence[Op] = (),
         after: Sequence[Op] = (),
-    ) -> None:
-        """The other operations share the round trip, and run even if the lease is lost."""
+    ) -> list[Any]:
+        """The other operations share the round trip, and run even if the lease is lost.
+
+        Returns the results of those that came `after`.
+        """
         store, run = self._runtime.store, self._run
         append = store.sessions.append(
             run.session, self.view.length, events, reports, run.job, self._lease
         )
-        if not store.db.run(*before, append, *after)[len(before)]:
+        appended, *results = store.db.run(*before, append, *after)[len(before) :]
+        if not appended:
             raise LeaseLost
         for event in events:
             self.view.fold(event, self._runtime.library.sources)
         if events:
             self._bookmark = self._bookmark._replace(last=events[-1])
+        return results
 
     def report(self, *events: Event) -> None:
         store = self._runtime.store

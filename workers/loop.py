@@ -12,7 +12,7 @@ from warmfront.workers.answers import conclude
 from warmfront.workers.context.preamble import asked
 from warmfront.workers.context.repairs import without_any_thinking, without_refused_media
 from warmfront.workers.outcomes import Halt, Pause
-from warmfront.workers.pinning import pin
+from warmfront.workers.pinning import open_turn
 from warmfront.workers.providers.base import ProviderFault
 from warmfront.workers.step import repair, take_step
 from warmfront.workers.tools.round import ToolRound
@@ -73,10 +73,9 @@ class Loop:
             return
         if view.open_calls:
             ToolRound(work, toolbox).abandon()
-        pin(work, toolbox)
         event = asked(run, attempt, view, now, work.agent.context.workspace_instructions)
         returned = [work.store.warmth.end_wait(run.session, now)] if run.is_chat else []
-        work.journal.commit([event], toolbox.changes(), after=returned)
+        open_turn(work, toolbox, event, returned)
 
     def _step(self) -> None:
         try:

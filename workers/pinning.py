@@ -6,9 +6,10 @@ import logging
 import math
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from warmfront.shared.errors import NotFound
-from warmfront.shared.events import Event
-from warmfront.shared.log import Pinned
+from warmfront.shared.log import Asked, LogEvent, Pinned
 from warmfront.shared.messages import Prefix, Text
 from warmfront.shared.store.connection import Op, pack
 from warmfront.shared.text import digest
@@ -30,22 +31,24 @@ CHANGES_TO_WARN = 3
 logger = logging.getLogger("warmfront")
 
 
-def pin(work: Work, toolbox: Toolbox) -> None:
+def open_turn(work: Work, toolbox: Toolbox, asked: Asked, after: Sequence[Op]) -> None:
+    """Commits the message, behind the prefix that it is to be answered under."""
     pinned, setup = work.view.pinned, work.run.setup
     if pinned is None or (setup.repin and pinned.agent != work.run.agent):
-        return _pin_agent(work, toolbox)
+        return _pin_agent(work, toolbox, asked, after)
+    events: list[LogEvent] = []
+    reports = toolbox.changes()
     appended = setup.appended or pinned.appended
     allowed = pinned.allowed_tools if setup.allowed_tools is None else setup.allowed_tools
     if (appended, allowed) != (pinned.appended, pinned.allowed_tools):
         system = _own_system(pinned.role, appended, allowed)
-        changed = Pinned(
-            pinned.prefix, pinned.base, pinned.agent, system, pinned.role, appended, allowed
-        )
-        report = work.journal.event("cache.prefix", change="the session's own instructions")
-        work.journal.commit([*without_any_thinking(work.view, "prefix_changed"), changed], [report])
+        changed = structs.replace(pinned, system=system, appended=appended, allowed_tools=allowed)
+        events += [*without_any_thinking(work.view, "prefix_changed"), changed]
+        reports.append(work.journal.event("cache.prefix", change="the session's own instructions"))
+    work.journal.commit([*events, asked], reports, after=after)
 
 
-def _pin_agent(work: Work, toolbox: Toolbox) -> None:
+def _pin_agent(work: Work, toolbox: Toolbox, asked: Asked, after: Sequence[Op]) -> None:
     run, view, setup, before = work.run, work.view, work.run.setup, work.view.pinned
     text = work.agent.system_text
     own_role = len(work.agent.instructions) if work.agent.role else len(text)
@@ -65,14 +68,19 @@ def _pin_agent(work: Work, toolbox: Toolbox) -> None:
     )
 
     changed = before is not None and (before.prefix, before.system) != (ref, pinned.system)
-    reports = _stability_warnings(work, prefix, ref, base_ref) if before is None else []
+    reports = []
     if before is None or changed:
         change = str(difference(view.head.prefix, prefix)) if before else "the session began"
         tokens = Head(ref, prefix).tokens
         reports.append(work.journal.event("cache.prefix", prefix=ref, tokens=tokens, change=change))
     stale = without_any_thinking(view, "prefix_changed") if changed else []
     stale += without_lost_tools(view, {tool.name for tool in prefix.tools})
-    work.journal.commit([*stale, pinned], reports, before=[hold], after=ops)
+    if before is None:
+        used = usage_key(work.model, base_ref)
+        ops.append(work.store.warmth.record_prefix(run.agent_name, run.session, ref, used))
+    results = work.journal.commit([*stale, pinned, asked], reports, [hold], [*after, *ops])
+    if before is None:
+        _warn_if_unstable(work, prefix, *results[-1])
 
 
 def _base_prefix(work: Work, toolbox: Toolbox, instructions: str) -> tuple[Prefix, list[Op]]:
@@ -130,22 +138,19 @@ def _with_padding(work: Work, prefix: Prefix, ref: str) -> Prefix:
     return padding.padded(prefix, words)
 
 
-def _stability_warnings(work: Work, prefix: Prefix, ref: str, base: str) -> list[Event]:
-    run = work.run
-    used = usage_key(work.model, base)
-    previous, changes = work.store.warmth.record_prefix(run.agent_name, run.session, ref, used)
+def _warn_if_unstable(work: Work, prefix: Prefix, previous: bytes, changes: int) -> None:
     if changes < CHANGES_TO_WARN:
-        return []
+        return
     try:
-        found = difference(work.runtime.library.head(previous).prefix, prefix)
+        found = difference(work.runtime.library.head(previous.decode()).prefix, prefix)
     except NotFound:
-        return []
+        return
     if math.log(changes / CHANGES_TO_WARN, 2).is_integer():
         logger.warning(
             "Agent %r has begun %d sessions in a row with a new prefix, so none reads another's "
             "cache. What changes: %s. Send changing values with the message instead.",
-            run.agent_name,
+            work.run.agent_name,
             changes,
             found.where,
         )
-    return [work.journal.event("cache.unstable", part=str(found))]
+    work.journal.report(work.journal.event("cache.unstable", part=str(found)))

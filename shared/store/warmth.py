@@ -113,11 +113,10 @@ class Warmth:
         steps = [("HSETNX", name, "padding", words), ("HGET", name, "padding")]
         return int(self._db.commands([*steps, ("EXPIRE", name, 86_400)])[1])
 
-    def record_prefix(self, agent: str, session: str, prefix: str, base: str) -> tuple[str, int]:
-        """The agent's previous prefix, and how many sessions in a row have brought a new one."""
-        arguments = {"agent": agent, "session": digest(session), "prefix": prefix, "base": base}
-        previous, changes = self._db.one("record_prefix", **arguments)
-        return previous.decode() if previous else "", changes
+    @staticmethod
+    def record_prefix(agent: str, session: str, prefix: str, base: str) -> Op:
+        """Gives the agent's previous prefix, and how many sessions in a row have had a new one."""
+        return op("record_prefix", agent=agent, session=digest(session), prefix=prefix, base=base)
 
     def tool_use(self, agent: str) -> ToolUse:
         fields = self._db.command("HGETALL", key("tool-use", agent))
