@@ -1,6 +1,6 @@
 """Warmfront's own cost in time, memory and Redis traffic, with a provider that answers at once.
 
-    python benchmarks/speed.py [context length latency memory throughput]
+    python benchmarks/speed.py [context length latency memory throughput streaming]
 
 Redis and the workers are real processes. The client and the simulator share this one. Linux only.
 """
@@ -10,13 +10,14 @@ import itertools
 import statistics
 import threading
 import time
+from unittest.mock import patch
 
 from bill import SUMMARY, asks_for_summary
 from rig import cluster_of, peak_megabytes, read_meters
 from speed_app import READER
 
 from warmfront import Pipeline, Step
-from warmfront.simulator import ToolCall
+from warmfront.simulator import ToolCall, api
 
 WINDOW = 200
 SESSIONS = 200
@@ -42,6 +43,11 @@ def costs(meters):
         f"Redis CPU {meters.redis_cpu_seconds * 1e3:.2f} ms, "
         f"Redis traffic {meters.redis_bytes / 1e3:.1f} kB"
     )
+
+
+def rates(meters):
+    stored = f"stored {meters.redis_memory_bytes / 1e3:.1f} kB"
+    return f"{1 / meters.seconds:.0f} calls/s; {costs(meters)}, {stored}"
 
 
 def context():
@@ -136,12 +142,23 @@ def throughput():
                 for job in [client.run(READER, f"Read {n}.") for n in range(runs)]:
                     job.result()
                 each = read_meters(cluster).per(before, runs * 10)
-            stored = f"stored {each.redis_memory_bytes / 1e3:.1f} kB"
-            print(f"{workers} worker(s): {1 / each.seconds:.0f} calls/s; {costs(each)}, {stored}")
+            print(f"{workers} worker(s): {rates(each)}")
+
+
+def streaming():
+    """A full worker, on replies of 500 tokens that each take ten seconds, in 100 pieces."""
+    with cluster_of(1, "speed_app") as (cluster, client, sim), patch.object(api, "DELTAS", 100):
+        sim.script = lambda request: "Said. " * 333
+        client.run(READER, "Wake up.").result()
+        sim.decode_seconds, before = 10, read_meters(cluster)
+        for job in [client.run(READER, f"Say {n}.") for n in range(SESSIONS * 3)]:
+            job.result()
+        print(f"streaming: {rates(read_meters(cluster).per(before, SESSIONS * 3))}")
 
 
 def main():
-    parts = {part.__name__: part for part in (context, length, latency, memory, throughput)}
+    every = (context, length, latency, memory, throughput, streaming)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     for name in parser.parse_args().parts:

@@ -10,6 +10,8 @@ from warmfront.shared.text import well_formed
 from warmfront.workers.work import Work
 
 FLUSH_SECONDS = 0.05
+FLUSHES_PER_SECOND = 200
+"""Of a whole worker. A busy one streams in larger pieces, or text would be most of Redis's load."""
 
 
 class Deltas:
@@ -20,7 +22,8 @@ class Deltas:
 
     def add(self, piece: str) -> None:
         self._pieces.append(piece)
-        if time.monotonic() - self._flushed_at >= FLUSH_SECONDS:
+        fair_seconds = self._work.runtime.keeper.load / FLUSHES_PER_SECOND
+        if time.monotonic() - self._flushed_at >= max(FLUSH_SECONDS, fair_seconds):
             self._work.store.db.run(*self.rest())
             self._flushed_at = time.monotonic()
 

@@ -26,6 +26,11 @@ class Keeper:
         self._controls: set[Control] = set()
         self._changed = threading.Condition()
 
+    @property
+    def load(self) -> int:
+        """How many runs and chores the worker has in hand."""
+        return len(self._controls)
+
     @contextmanager
     def keeping(self, control: Control) -> Iterator[Control]:
         with self._changed:
