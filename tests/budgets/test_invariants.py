@@ -2,7 +2,7 @@
 
 import uuid
 
-from hypothesis import HealthCheck, given, settings, strategies as st
+from hypothesis import HealthCheck, example, given, settings, strategies as st
 
 from warmfront import Usage
 from warmfront.shared.budget import Scope
@@ -21,6 +21,7 @@ ACTIONS = st.one_of(
 
 
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@example([("spend", 28), ("wait", 1441), ("reserve", 73)])
 @given(st.lists(ACTIONS, min_size=8, max_size=30))
 def test_spending_and_reservations_never_pass_a_cap(clock, client, actions):
     store, scope = client.store, Scope("agent", uuid.uuid4().hex, CAPS)

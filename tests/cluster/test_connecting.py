@@ -38,6 +38,7 @@ TWO_WAVES = Pipeline(
 @pytest.fixture
 def secured(sim, tmp_path):
     """An odd password, on a plain port and on a TLS port with a private authority."""
+    require("redis-server")  # The bundled Valkey is built without TLS.
     key, certificate, port = tmp_path / "key.pem", tmp_path / "ca.pem", free_port()
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     files = ["-keyout", key, "-out", certificate, "-addext", "subjectAltName=IP:127.0.0.1"]

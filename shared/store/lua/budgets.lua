@@ -13,7 +13,9 @@ end
 local function roll(name, minute)
   local latest = tonumber(call('HGET', name, 'minute'))
   if latest and latest >= minute then return latest end
-  for window, length in pairs(WINDOW_MINUTES) do
+  -- The hour first, since the day deletes the buckets that it leaves.
+  for _, window in ipairs({'hour', 'day'}) do
+    local length = WINDOW_MINUTES[window]
     for leaving = (latest or minute) - length, math.min(minute - length - 1, latest or -1) do
       for _, unit in ipairs(UNITS) do
         add(name, window .. '_' .. unit, -number_in(name, leaving .. unit))
