@@ -14,6 +14,7 @@ from functools import partial
 from conversations import TOOLS, WORKLOADS
 from rig import embedded
 
+from support.scripts import asks_for_summary
 from warmfront import Agent, Budget, CachePolicy, ContextPolicy, Tool
 from warmfront.simulator import Reply, ToolCall
 from warmfront.workers.context.summaries import SECTIONS
@@ -34,10 +35,6 @@ SUMMARY = "\n".join(f"## {section}\n{'Noted. ' * 90}" for section in SECTIONS)
 SCHEMA = {"properties": {"target": {"type": "string"}, "path": {"type": "string"}}}
 AFTERWARDS_SECONDS = 3 * 3600
 """The clock runs on after the last conversation, so that pings for nobody are billed."""
-
-
-def asks_for_summary(request):
-    return request.last_text.startswith(("Write the summary", "Write a summary"))
 
 
 class Replay:

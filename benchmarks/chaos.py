@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import argparse
 import math
-import os
 import random
 import re
 import signal
@@ -23,12 +22,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chaos_app import CLERK, DESK, GREEDY, RUN_CAP_USD, TENANT, TENANT_CAP_USD, Model
+from rig import forget_own_settings
 
+from support.cluster import Cluster
 from warmfront import Client, Job, JobFailed, WaitTimeout
 from warmfront.simulator import Simulator
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.cluster import Cluster
 
 BLOWS = ("kill a worker", "kill Redis", "drop connections", "stop a worker", "freeze a worker")
 ROUND_SECONDS = 15
@@ -219,8 +217,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=90, help="to spread the submits over")
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
-    for name in [name for name in os.environ if name.startswith(("WARMFRONT_", "ANTHROPIC_"))]:
-        del os.environ[name]
+    forget_own_settings()
     with tempfile.TemporaryDirectory() as folder:
         figures, problems = run(arguments.jobs, arguments.seconds, arguments.seed, Path(folder))
     for name, figure in {**figures, "problems": len(problems)}.items():

@@ -16,6 +16,7 @@ from statistics import median
 from typing import NamedTuple
 
 from msgspec import structs
+from rig import forget_own_settings
 
 from warmfront import Agent, Budget, Client, Pipeline, Step, Tenant, tool
 from warmfront.shared.store.connection import pack
@@ -55,8 +56,7 @@ def histories(description: str | None) -> Iterator[tuple[str, Path, str]]:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--keep", type=Path, help="make the histories here once, and reuse them")
     kept = parser.parse_args().keep
-    for variable in [name for name in os.environ if name.startswith("WARMFRONT_")]:
-        del os.environ[variable]
+    forget_own_settings()
     with tempfile.TemporaryDirectory() as temporary:
         for name, size in SIZES.items():
             home = Path(kept or temporary).resolve() / name

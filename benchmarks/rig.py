@@ -12,7 +12,7 @@ from warmfront import Client
 from warmfront.simulator import Simulator
 
 HERE = Path(__file__).parent
-sys.path.append(str(HERE.parent / "tests"))
+sys.path.append(str(HERE.parent / "tests"))  # The benchmarks import `support` after this module.
 TICK_SECONDS = 20
 
 
@@ -31,7 +31,7 @@ class Clock:
             client.run_due()
 
 
-def _forget_own_settings():
+def forget_own_settings():
     for name in [n for n in os.environ if n.startswith(("WARMFRONT_", "GOOGLE_", "ANTHROPIC_"))]:
         del os.environ[name]
 
@@ -41,7 +41,7 @@ def embedded(seed=0):
     clock = Clock()
     simulator = Simulator(clock=clock, seed=seed, keep_requests=False)
     with simulator as sim, tempfile.TemporaryDirectory() as home:
-        _forget_own_settings()
+        forget_own_settings()
         os.environ.update(sim.env(), WARMFRONT_HOME=home)
         with Client(clock=clock) as client:
             yield client, sim, clock
@@ -52,7 +52,7 @@ def cluster_of(workers, app):
     """Redis and each worker are processes of their own. `app` is a module in this folder."""
     from support.cluster import Cluster
 
-    _forget_own_settings()
+    forget_own_settings()
     with (
         Simulator(keep_requests=False) as sim,
         tempfile.TemporaryDirectory() as folder,

@@ -12,10 +12,11 @@ import threading
 import time
 from unittest.mock import patch
 
-from bill import SUMMARY, asks_for_summary
+from bill import SUMMARY
 from rig import cluster_of, peak_megabytes, read_meters
 from speed_app import READER
 
+from support.scripts import asks_for_summary
 from warmfront import Pipeline, Step
 from warmfront.simulator import ToolCall, api
 

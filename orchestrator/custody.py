@@ -45,8 +45,11 @@ class Custody:
                     self._embedded.offer(turn.id, cast_of(self.definition))
                 self._embedded.adopt(turn.id)
 
+    def stop_if_overdue(self) -> None:
+        """With no worker, nobody else would."""
+        self._store.jobs.stop_if_overdue(self.job)
+
     def missing_worker(self) -> str | None:
-        self._store.jobs.stop_if_overdue(self.job)  # With no worker, nobody else would.
         record = self.record()
         if record.status != "running" or self._store.workers.live(record.queue):
             return None

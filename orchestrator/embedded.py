@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING
 
 from warmfront.orchestrator.backend import Backend
@@ -41,7 +41,8 @@ class Embedded:
         if os.getpid() != self._pid:
             raise InvalidRequest("A forked process needs an embedded client of its own.")
         for agent in cast or ():
-            self._check(agent)
+            for member in agent.team:
+                self._check(member)
         with self._lock:
             if len(self._casts) >= self._prune_at:
                 self._prune()
@@ -49,21 +50,16 @@ class Embedded:
                 self._casts[job] = cast
             if self._started is None:
                 # On a thread, where Ctrl-C cannot leave it half done.
-                self._started = Future()
-                threading.Thread(target=self._start, args=[self._started], daemon=True).start()
+                starter = ThreadPoolExecutor(1)
+                self._started = starter.submit(self._start)
+                starter.shutdown(wait=False)
         self._started.result()
 
-    def _start(self, started: Future[None]) -> None:
-        try:
-            from warmfront.orchestrator.worker import JobCode, Worker
+    def _start(self) -> None:
+        from warmfront.orchestrator.worker import JobCode, Worker
 
-            code = JobCode(self._casts)
-            self._worker = Worker(self._backend, code, self._servers, self._environment)
-            self._worker.start(self._adopt_what_is_free)
-        except BaseException as error:
-            started.set_exception(error)
-        else:
-            started.set_result(None)
+        self._worker = Worker(self._backend, JobCode(self._casts), self._servers, self._environment)
+        self._worker.start(self._adopt_what_is_free)
 
     def offer(self, job: str, cast: Sequence[Agent]) -> None:
         """Functions for a job of another client's, in case it has to be adopted."""
@@ -98,8 +94,6 @@ class Embedded:
         for needed in with_code:
             if needed.function is None:
                 raise InvalidRequest(f"{needed.name!r} of agent {agent.name!r} has no function.")
-        for delegate in agent.delegates:
-            self._check(delegate)
 
     def _prune(self) -> None:
         """Closures go with their jobs, unless the job could be resumed."""

@@ -41,6 +41,7 @@ class Patience:
     def nothing_came(self) -> str | None:
         """Raises `WaitTimeout` when time is up. Returns the news that the job has no worker."""
         custody = self._custody
+        custody.stop_if_overdue()
         missing, now = custody.missing_worker(), time.monotonic()
         if now > self._look_at + LOOK_UP_SECONDS:
             missing = None  # Redis may have been away, and the workers need a moment to return.

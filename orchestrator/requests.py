@@ -84,12 +84,10 @@ def checked_tools(tools: Sequence[str | Tool], agent: Agent | None) -> tuple[str
     """Their names. An MCP server's tools are known only to the workers."""
     if isinstance(tools, str):
         raise InvalidRequest(f"allowed_tools is a list, such as [{tools!r}].")
-    names, team = sorted(set(map(name_of, tools))), [agent] if agent else []
-    for member in team:
-        team += member.delegates
+    names, team = sorted(set(map(name_of, tools))), agent.team if agent else []
     if team and not any(member.mcp_servers for member in team):
         known = {tool.name for member in team for tool in member.tools}
-        for name in (name for name in names if name not in known):
+        if name := next((name for name in names if name not in known), None):
             raise InvalidRequest(f"The agent has no tool {name!r}.{did_you_mean(name, known)}")
     return tuple(names)
 

@@ -97,6 +97,11 @@ class Agent(Definition):
         return max((delegate.depth + 1 for delegate in self.delegates), default=0)
 
     @property
+    def team(self) -> list[Agent]:
+        """This agent, its delegates, and theirs."""
+        return [self, *(member for delegate in self.delegates for member in delegate.team)]
+
+    @property
     def system_text(self) -> str:
         """Everything that the agent is told before a task, from most shared to least."""
         parts = [self.instructions, self.role]

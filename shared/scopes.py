@@ -52,9 +52,8 @@ def changes_for_resume(
         elif stopped and stopped.cap == cap:
             changes[_change_key(stopped.kind, cap, stopped.agent)] = limit
         else:
-            changes[_change_key(per_run if cap.endswith("_run") else rolling, cap, job.name)] = (
-                limit
-            )
+            own_kind = per_run if cap.endswith("_run") else rolling
+            changes[_change_key(own_kind, cap, job.name)] = limit
     return {**changes, **{f"deployment:{cap}": limit for cap, limit in own}}
 
 
@@ -85,10 +84,11 @@ def scopes_of(
     # An agent that delegates to a namesake must not be charged twice.
     merged: dict[tuple[str, str], Scope] = {}
     scopes = lineage(run, agent)
-    for scope in (_changed(s, changes, scopes[n | 1].name) for n, s in enumerate(scopes)):
-        twin = merged.get((scope.kind, scope.name), scope)
-        caps = _tightest([twin.caps, scope.caps])
-        merged[scope.kind, scope.name] = Scope(scope.kind, scope.name, caps)
+    for of_run, of_agent in zip(scopes[::2], scopes[1::2], strict=True):
+        for scope in (_changed(one, changes, of_agent.name) for one in (of_run, of_agent)):
+            twin = merged.get((scope.kind, scope.name), scope)
+            caps = _tightest([twin.caps, scope.caps])
+            merged[scope.kind, scope.name] = Scope(scope.kind, scope.name, caps)
     return [*merged.values(), *scopes_of_job(job, changes, own)]
 
 

@@ -150,8 +150,7 @@ def _with_parts(value: object) -> Iterator[object]:
         for agent in (agent for step in value.steps for agent in step.cast):
             yield from _with_parts(agent)
     elif isinstance(value, Agent):
-        yield from (value, *value.tools, *value.context.layers)
-        for delegate in value.delegates:
-            yield from _with_parts(delegate)
+        for agent in value.team:
+            yield from (agent, *agent.tools, *agent.context.layers)
     elif isinstance(value, Tool | Layer | McpServer):
         yield value

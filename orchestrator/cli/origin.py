@@ -124,5 +124,4 @@ def with_functions(stored: Agent | Pipeline, loaded: Loaded | None) -> Agent | P
 
 def _with_delegates(agents: Iterable[Agent]) -> Iterator[Agent]:
     for agent in agents:
-        yield agent
-        yield from _with_delegates(agent.delegates)
+        yield from agent.team

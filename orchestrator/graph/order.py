@@ -81,10 +81,11 @@ def check(pipeline: Pipeline, inputs: Mapping[str, Any] | None) -> None:
             raise InvalidRequest(f"The brief comes before every step, so it cannot use {path!r}.")
         _input_at(path, inputs, steps)
 
+    names = {*steps, *(inputs or ()), *ITEM_NAMES}
     for step in pipeline.steps:
         if not step.task.strip():
             raise StepError(step.name, "task", "its task is empty.")
-        if found := expression_in(step.task, {*steps, *(inputs or ()), *ITEM_NAMES}):
+        if found := expression_in(step.task, names):
             advice = "Name a part with dots, as in {{list.0}}, or write \\{{ for plain braces."
             raise StepError(step.name, "task", f"{found!r} is no placeholder. {advice}")
         source, named = map_source(step), values_named(step)

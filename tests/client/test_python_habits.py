@@ -8,9 +8,8 @@ import textwrap
 
 import pytest
 
-from support.scripts import agent, replies
+from support.scripts import agent
 from warmfront import Budget, BudgetExceeded, InvalidRequest, Tenant, tool
-from warmfront.simulator import ToolCall
 
 
 def find(database: str, order: int, **more: str) -> str:
@@ -67,7 +66,6 @@ def test_objects_stand_for_their_names_and_an_empty_name_for_nobody(client, sim)
 
 
 def test_a_failure_can_be_copied(client, sim):
-    sim.script = replies(ToolCall("find", {}))
     job = client.run(agent(budget=Budget(usd_per_run=0)), "Go.")
     with pytest.raises(BudgetExceeded) as raised:
         job.result()

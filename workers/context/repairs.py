@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from msgspec import structs
+
 from warmfront.shared.log import DropThinking, Edited, Replace
 from warmfront.shared.messages import Text, ToolReference
 from warmfront.shared.policies import ContextPolicy
@@ -43,4 +45,4 @@ def without_refused_media(view: View, policy: ContextPolicy) -> list[Edited]:
     ]
     draft = Draft(Scene(view.entries, frozenset(), policy, view), 0)
     steps = draft.with_edits("attachments", edits).unbound().steps
-    return [Edited(step.layer, "rejected", step.edits, step.freed_tokens) for step in steps]
+    return [structs.replace(step, reason="rejected") for step in steps]

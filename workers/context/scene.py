@@ -40,10 +40,10 @@ class Scene:
     def removable(self, entries: Sequence[Entry]) -> list[Entry]:
         """Those of these entries that can go without parting a call from its result."""
         offered = {entry.id for entry in entries} - self.protected
-        openers, opener = [], -1
+        rounds, opener = [], -1
         for entry in self.entries:
-            openers.append(opener := opener if entry.call else entry.id)
-        rounds = list(zip(openers, self.entries, strict=True))
+            opener = opener if entry.call else entry.id  # A result goes with its reply.
+            rounds.append((opener, entry))
         staying = {opener for opener, entry in rounds if entry.id not in offered}
         return [entry for opener, entry in rounds if opener not in staying]
 
