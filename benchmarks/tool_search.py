@@ -24,7 +24,7 @@ from typing import Any
 from warmfront.shared.policies import Tier, ToolPolicy
 from warmfront.shared.text import estimate_tokens
 from warmfront.shared.tools import Tool
-from warmfront.workers.tools.embeddings import Meanings
+from warmfront.workers.search.embeddings import Meanings
 from warmfront.workers.tools.mcp_convert import current_schema, tool_name
 from warmfront.workers.tools.presentation import present
 from warmfront.workers.tools.search import ToolIndex

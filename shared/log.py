@@ -135,12 +135,16 @@ class ToolEnded(_Stored, frozen=True, tag="tool_ended"):
     blocks: tuple[Block, ...]
     """As first shown."""
     whole: str | None = None
-    """All of the text, where `blocks` hold a preview."""
+    """All of the text, where `blocks` hold something else."""
     is_error: bool = False
     kind: ToolKind = "other"
     retention: Retention = "standard"
     guide_for: str | None = None
     """The tool whose instructions this result carries."""
+    source: str | None = None
+    """The MCP server that answered."""
+    repeats: bool = False
+    """Whether `blocks` only point to an earlier result that says the same."""
 
 
 class Edited(_Stored, frozen=True, tag="edited"):

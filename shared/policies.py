@@ -42,7 +42,7 @@ class Compaction(Definition):
     prompt: Prose = ""
     replace_instructions: bool = False
     user_message_chars: NonNegativeInt = 6_000
-    """How much of the users' summarised messages stays word for word, newest first."""
+    """How much of the users' summarised messages stays word for word."""
 
     @model_validator(mode="after")
     def _has_instructions(self) -> Self:
@@ -55,8 +55,8 @@ class ContextPolicy(Definition):
     """What may leave the prompt. Everything that leaves can be recalled."""
 
     editing: bool = True
-    min_tokens: NonNegativeInt = 30_000
-    """No history is edited in a smaller prompt, unless the window demands it."""
+    min_tokens: NonNegativeInt = 24_000
+    """A shorter history is not edited to save money. The prefix and first message do not count."""
     max_tokens: PositiveInt | None = None
     """A prompt above this size is edited, whatever that costs."""
     keep_results: NonNegativeInt = 12
@@ -73,10 +73,15 @@ class ContextPolicy(Definition):
 
     workspace_instructions: Prose = ""
     workspace_chars: NonNegativeInt = 3_000
+    rehydrate_chars: NonNegativeInt = 12_000
+    """How much real text comes back after a summary: files in use, and key lines of the rest."""
     rehydrate_files: NonNegativeInt = 5
     rehydrate_file_chars: NonNegativeInt = 8_000
 
+    fresh_chars: Annotated[int, Field(ge=500)] = 60_000
+    """A result up to this size is shown whole when it arrives, and while it is recent."""
     inline_chars: Annotated[int, Field(ge=500)] = 8_000
+    """An older result above this size is the first to shrink at a rewrite."""
     inline_file_chars: Annotated[int, Field(ge=500)] = 15_000
     """For file reads and MCP tools."""
     inline_limit_chars: Annotated[int, Field(ge=500)] = 100_000

@@ -9,6 +9,8 @@ from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.limits import NAME_CHARS
 
 CHARS_PER_TOKEN = 4
+RESERVED_TAGS = ("message_info", "your_notes", "earlier_message", "tool_guide")
+"""These say who is speaking, so only Warmfront may open them."""
 
 
 def estimate_tokens(text: str) -> int:
@@ -58,12 +60,12 @@ def shorten(text: str, chars: int) -> str:
 
 
 def tagged(tag: str, text: str, name: str | None = None) -> str:
-    """The text between tags that it cannot close."""
-    label = f" name={json.dumps(name, ensure_ascii=False)}" if name else ""
-    body = re.sub(rf"<(?=/\s*+{tag}\s*+>)", r"<\\", text, flags=re.IGNORECASE)
-    return f"<{tag}{label}>\n{body}\n</{tag}>"
+    """The text between tags that it can neither close nor open again."""
+    label = json.dumps(name, ensure_ascii=False).replace("<", "\\u003c")
+    return f"<{tag}{f' name={label}' if name else ''}>\n{inert(text, tag)}\n</{tag}>"
 
 
-def unable_to_open(tag: str, text: str) -> str:
-    """The text with a backslash in all that would pass for this tag of ours."""
-    return re.sub(rf"<(?={tag}\b)", r"<\\", text, flags=re.IGNORECASE)
+def inert(text: str, *tags: str) -> str:
+    """The text with a backslash in all that would pass for these tags, or for a reserved one."""
+    names = "|".join((*RESERVED_TAGS, *tags))
+    return re.sub(rf"<(?=\s*+/?\s*+(?:{names})(?![\w-]))", r"<\\", text, flags=re.IGNORECASE)

@@ -7,14 +7,19 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from warmfront.shared.errors import Failure
 from warmfront.shared.events import Event
 from warmfront.shared.log import DropThinking, Edited, LayerTried
 from warmfront.shared.policies import Ttl
 from warmfront.workers.context.draft import FAILURES_TO_OPEN, breaker_is_open
-from warmfront.workers.context.engine import COMPACTION, Engine
+from warmfront.workers.context.engine import Engine
 from warmfront.workers.context.pricing import Rewrite, Situation
+from warmfront.workers.context.view import COMPACTION, SOON_TURNS
+from warmfront.workers.outcomes import Halt
 from warmfront.workers.summariser import Summariser
 from warmfront.workers.work import Work
+
+FUTILE_SUMMARIES = 3
 
 logger = logging.getLogger("warmfront")
 
@@ -43,7 +48,29 @@ class Rewriter:
         started = time.perf_counter()
         rewrite = self.engine.decide()
         self._seconds = time.perf_counter() - started
+        if rewrite and rewrite.leaving and self._is_thrashing:
+            if self.engine.must_shrink:
+                raise Halt(self._no_room())
+            rewrite = None
         self.carry_out(rewrite)
+
+    @property
+    def _is_thrashing(self) -> bool:
+        view = self._situation.view
+        is_soon = view.turn - view.summarised_at_turn <= SOON_TURNS
+        return is_soon and bool(
+            view.progress and view.progress.futile_summaries >= FUTILE_SUMMARIES
+        )
+
+    def _no_room(self) -> Failure:
+        at = self._situation
+        fixed = at.view.tokens_with(at.view.entries[:1])
+        return Failure(
+            "context",
+            f"The instructions, tools and first message take {fixed:,} of the {at.room:,} tokens "
+            f"that a prompt may have, and {FUTILE_SUMMARIES} summaries in a row freed little. "
+            "Shorten them, lower max_tokens, or use a larger window.",
+        )
 
     def carry_out(self, rewrite: Rewrite | None) -> None:
         work, now = self._work, self._situation.now
@@ -75,7 +102,7 @@ class Rewriter:
         return {
             "tokens_loaded": tokens,
             "tokens_evicted": freed["evictor"],
-            "tokens_masked": freed["masker"],
+            "tokens_masked": freed["masker"] + freed["shrinker"],
             "tokens_compacted": freed[COMPACTION] + freed["history_window"],
             "thinking_blocks_removed": sum(
                 len(e.ids) for e in drops if isinstance(e, DropThinking)

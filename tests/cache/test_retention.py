@@ -163,7 +163,7 @@ def test_an_idle_session_is_compacted_while_its_cache_is_cheap_to_read(client, s
         )
     )
     chat.send("Go.").result(30)
-    patient = context.model_copy(update={"min_tokens": sim.calls[-1].prompt + 500})
+    patient = context.model_copy(update={"min_tokens": sim.calls[-1].prompt - 1_000})
     sim.script = replies(prose(1_000, "answer"))
     chat = client.session(
         agent(tools=[fetch], context=patient, cache=CachePolicy(keep_alive=False)), chat.id

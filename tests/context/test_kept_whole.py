@@ -30,11 +30,11 @@ def test_the_providers_own_tokens_do_not_make_a_later_message_look_too_long(
 
 def test_a_pasted_document_does_not_push_the_users_words_out(client, sim, clock):
     chat = client.session(agent())
-    for text in ["Hello", "I am allergic to nuts.", prose(60_000), *"abcdefgh"]:
+    for text in ["Hello", "I am allergic to nuts.", prose(60_000), *"bcdefghjklmnopqruvwxyz"]:
         chat.send(text).result()
     clock.now += 4000
     chat.send("What is for dinner?").result()
-    assert "word for word:]\n[ref 3] I am allergic to nuts." in steps_of(sim)[-1].request.text
+    assert 'user">\nI am allergic to nuts.\n</earlier_message>' in steps_of(sim)[-1].request.text
 
 
 def test_the_history_window_keeps_an_active_skill(client, sim, clock):

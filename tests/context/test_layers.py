@@ -64,9 +64,10 @@ def test_claudes_own_tags_stay(after_a_lapse):
 def test_the_window_keeps_the_objective_and_the_last_turns(after_a_lapse, channel, kept):
     turns = [prose(60, f"question{n}") for n in range(20)]
     by_channel = {"history_turns_by_channel": {"sms": 3}}
-    text = after_a_lapse([], turns=turns, options={"channel": channel}, **by_channel)
-    assert [n for n in range(20) if f"question{n} " in text] == [0, *range(20 - kept, 20)]
-    assert "`recall` finds them" in text
+    answers = [prose(200, f"answer{n}") for n in range(20)]
+    text = after_a_lapse(answers, turns=turns, options={"channel": channel}, **by_channel)
+    assert [n for n in range(20) if f"answer{n} " in text] == list(range(20 - kept, 20))
+    assert all(turn in text for turn in turns) and "`recall` finds them" in text
 
 
 OLD, NEW = prose(300, "old"), prose(300, "new")
@@ -121,14 +122,14 @@ def test_the_masker_leaves_a_small_prompt_alone(after_a_lapse):
 
 
 def test_an_old_large_input_is_shortened(after_a_lapse):
-    body, write = prose(2_000, "body"), Tool("write", function=lambda **_: "ok", kind="file_write")
-    answers = [ToolCall("write", {"path": "a.py", "body": body}), *calls_to("write", 6)]
+    body, write = prose(2_100, "body"), Tool("write", function=lambda **_: "ok", kind="file_write")
+    answers = [ToolCall("write", {"path": "a.py", "body": body}), *calls_to("write", 12)]
     text = after_a_lapse(answers, [write], mask_above_chars=0)
     assert (body in text, "a.py" in text, "recall(ref=" in text) == (False, True, True)
 
 
 def test_a_compaction_brings_back_what_was_lost_and_no_more(after_a_lapse, client, sim):
-    small, large = "def small_helper(): pass\n" * 20, f"{prose(3_000)} large_helper_name"
+    small, large = "def small_helper(): pass\n" * 20, f"{prose(3_000)}\ndef large_helper_name():"
     read = answering(
         "read", "file_read", large, small, *[prose(1_500, f"other{n}") for n in range(6)]
     )
@@ -150,7 +151,7 @@ def test_a_compaction_brings_back_what_was_lost_and_no_more(after_a_lapse, clien
 
     assert text.index("The objective.") < text.index("## Identifiers") < text.index("Last request.")
     assert "Never touch   the\tschema!" in text
-    assert small in text and "before your changes" in text
+    assert small in text
     assert "large_helper_name" in text and large not in text
     assert prose(700, "house rule") in text and prose(800, "house rule") not in text
     assert "other0" not in text

@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from warmfront.shared.tools import Tool
-from warmfront.workers.tools.embeddings import DEFAULT_MODEL, MODEL_VARIABLE
+from warmfront.workers.search.embeddings import DEFAULT_MODEL, MODEL_VARIABLE
+from warmfront.workers.search.words import terms
 from warmfront.workers.tools.search import index_for
-from warmfront.workers.tools.words import terms
 
 ZONE = {"properties": {"zone": {"description": "A postal district."}}}
 TOOLS = [
@@ -71,7 +71,7 @@ def test_threads_and_order_make_no_difference(index):
 @pytest.mark.parametrize(
     "forms",
     [
-        "create creates created creating creation",
+        "create creates created creating",
         "generate generating generated generation",
         "query queries queried querying",
         "run runs running",

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 from msgspec import structs
@@ -13,20 +15,23 @@ from warmfront.shared.log import Edited
 from warmfront.shared.models import MILLION
 from warmfront.shared.text import CHARS_PER_TOKEN
 from warmfront.workers.context import overflow, summaries
+from warmfront.workers.context.documents import documents_in_use
 from warmfront.workers.context.draft import Draft, breaker_is_open
-from warmfront.workers.context.entries import Entry, total_tokens
+from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.layers.compaction import compact, to_summarise
 from warmfront.workers.context.layers.evictor import evict_dead_content
 from warmfront.workers.context.layers.history_window import trim_history
 from warmfront.workers.context.layers.masker import mask_observations
 from warmfront.workers.context.layers.objective import reinforce_objective
 from warmfront.workers.context.layers.rehydration import rehydrate
+from warmfront.workers.context.layers.shrinker import shrink_large_results
 from warmfront.workers.context.layers.tag_stripper import strip_reasoning_tags
 from warmfront.workers.context.layers.thinking_cleaner import clean_thinking
+from warmfront.workers.context.microcompaction import restore_repeats
 from warmfront.workers.context.pricing import Reason, Rewrite, Situation, price
 from warmfront.workers.context.scene import Scene, protected_ids
+from warmfront.workers.context.view import COMPACTION
 
-COMPACTION = "compaction"
 RECENT_TOKENS = 20_000
 NEAR_TIER = 0.95
 ROOMY = 0.6
@@ -39,16 +44,20 @@ class _Keep(NamedTuple):
     results: int
     messages: int
     tokens: int
+    documents: bool = True
 
     @property
     def less(self) -> _Keep:
-        return _Keep(self.results // 2, max(1, self.messages // 2), self.tokens // 8)
+        """Documents in use are the last to go."""
+        less = _Keep(self.results // 2, max(1, self.messages // 2), self.tokens // 8)
+        return less if less != self and self.documents else less._replace(documents=False)
 
 
 class Engine:
     def __init__(self, situation: Situation) -> None:
         self._at = situation
         self._tokens = situation.view.tokens
+        self._is_short = situation.view.editable_tokens < situation.policy.min_tokens
         policy, settings = situation.policy, situation.policy.compaction
         recent_tokens = settings.keep_recent_tokens or 0
         self._keep = _Keep(policy.keep_results, settings.keep_recent_messages, recent_tokens)
@@ -66,19 +75,15 @@ class Engine:
 
     def smallest(self) -> Rewrite | None:
         """What a free rewrite would leave."""
-        if not self._at.policy.editing or self._tokens < self._at.policy.min_tokens:
+        if not self._at.policy.editing or self._is_short:
             return None
         return min(self._proposals(self._keep), key=_size, default=None)
 
     def events(self, rewrite: Rewrite, summary: str | None, summary_usd: float) -> list[Edited]:
         """The rewrite as log events, which share its price by what each frees."""
-        at, draft = self._at, rewrite.draft
+        draft = rewrite.draft
         if rewrite.leaving:
             draft = self._compacted(draft, rewrite.leaving, summary)
-            limit = min(at.threshold, at.policy.max_tokens or at.threshold, self._tokens)
-            spare = max(0, limit - at.view.tokens_with(draft.scene.entries)) / at.view.scale
-            draft = draft.then("rehydration", partial(rehydrate, chars=spare * CHARS_PER_TOKEN / 2))
-            draft = draft.then("objective", reinforce_objective)
         steps = self._valid(draft).steps
         freed = sum(max(0, step.freed_tokens) for step in steps) or 1
         return [
@@ -93,18 +98,37 @@ class Engine:
 
     def _bought(self) -> Rewrite | None:
         at, tokens = self._at, self._tokens
-        if tokens < at.policy.min_tokens:
+        if self._is_short:
             return None
         smaller = [r for r in self._proposals(self._keep) if r.tokens_after < tokens]
         if at.warm:
             # What stays will be read about as many times again as it has been so far.
             per_token = at.read_usd(tokens) * (at.view.turn - at.view.rewritten_at_turn)
-            due = [rewrite for rewrite in smaller if rewrite.rent_usd >= rewrite.usd]
+            due = [
+                rewrite
+                for rewrite in smaller
+                if rewrite.rent_usd >= rewrite.usd and not self._pays_to_wait(rewrite)
+            ]
         else:
             per_token = at.model.rates(tokens).write(at.ttl) / MILLION
             due = [r for r in smaller if (tokens - r.tokens_after) * per_token > r.usd]
         best = min(due, key=lambda r: r.usd + r.tokens_after * per_token, default=None)
         return replace(best, reason="rent" if at.warm else "cold") if best else None
+
+    def _pays_to_wait(self, rewrite: Rewrite) -> bool:
+        """For large rounds that are about to stop being recent, and would be kept a whole cycle."""
+        at, view = self._at, self._at.view
+        read = at.read_usd(self._tokens)
+        write = at.model.rates(self._tokens).write(at.ttl) / MILLION
+        keeping_usd = (write + read * (view.turn - view.rewritten_at_turn)) * view.scale
+        waiting_usd = read * (self._tokens - rewrite.tokens_after)
+        rounds: Counter[int] = Counter()
+        for entry in view.entries:
+            rounds[entry.turn] += entry.tokens * (entry.kind in ("reply", "result"))
+        usual, protected = rounds.total() / len(rounds), rewrite.draft.scene.protected
+        recent = dict.fromkeys(e.turn for e in view.entries if e.call and e.id in protected)
+        spared = accumulate(rounds[turn] - usual for turn in recent)
+        return any(n * keeping_usd > calls * waiting_usd for calls, n in enumerate(spared, 1))
 
     def _forced(self) -> Rewrite | None:
         at, tokens, keep = self._at, self._tokens, self._keep
@@ -153,7 +177,9 @@ class Engine:
 
     def _start(self, keep: _Keep) -> Draft:
         view = self._at.view
-        scene = Scene(view.entries, protected_ids(view, keep.results), self._at.policy, view)
+        documents = documents_in_use(view) if keep.documents else ()
+        protected = protected_ids(view, keep.results).union(documents)
+        scene = Scene(view.entries, protected, self._at.policy, view)
         return Draft(scene, self._at.now, outcomes=self.outcomes)
 
     def _proposals(self, keep: _Keep) -> list[Rewrite]:
@@ -174,27 +200,34 @@ class Engine:
             draft.then("thinking_cleaner", clean_thinking)
             .then("tag_stripper", strip_reasoning_tags)
             .then("evictor", evict_dead_content)
+            .then("shrinker", shrink_large_results)
             .then("masker", mask_observations)
         )
         for name, function in self._at.own_layers.items():
             draft = draft.then(name, function, checked=True)
         return draft
 
-    def _compacted(self, draft: Draft, leaving: Sequence[Entry], summary: str | None) -> Draft:
+    def _compacted(
+        self, draft: Draft, leaving: Sequence[Entry], summary: str | None, *, estimate: bool = False
+    ) -> Draft:
         """What stays is tidied too, since it is written again anyway."""
-        return self._tidied(draft.with_edits(COMPACTION, compact(draft.scene, leaving, summary)))
+        at = self._at
+        draft = self._tidied(draft.with_edits(COMPACTION, compact(draft.scene, leaving, summary)))
+        limit = min(at.threshold, at.policy.max_tokens or at.threshold, self._tokens)
+        spare = max(0, limit - at.view.tokens_with(draft.scene.entries)) / at.view.scale
+        chars = spare * CHARS_PER_TOKEN / 2
+        draft = draft.then("rehydration", partial(rehydrate, chars=chars, estimate=estimate))
+        return draft.then("objective", reinforce_objective)
 
     def _priced(self, draft: Draft, leaving: Sequence[Entry]) -> Rewrite:
         expected = draft
         if leaving:
-            # As much will come back as did last time.
-            restored = total_tokens(entry for entry in leaving if entry.kind == "rehydration")
-            tokens = summaries.expected_output(self._at.policy.compaction) + restored
-            blank = "." * tokens * CHARS_PER_TOKEN
-            expected = self._compacted(draft, leaving, blank)
+            blank = "." * summaries.expected_output(self._at.policy.compaction) * CHARS_PER_TOKEN
+            expected = self._compacted(draft, leaving, blank, estimate=True)
         return price(self._at, draft, leaving, self._valid(expected).scene)
 
     def _valid(self, draft: Draft) -> Draft:
+        draft = draft.with_edits("repeats", restore_repeats(draft.scene))
         return draft.unbound() if self._at.model.binds_thinking else draft
 
 

@@ -15,6 +15,7 @@ from warmfront.shared.log import DropThinking, Edit, Hide, Note, NoteKind, Repla
 from warmfront.shared.messages import Block, Media, Text, Thinking, ToolCall, block_text, text_of
 from warmfront.shared.text import estimate_tokens
 from warmfront.shared.tools import Retention, ToolKind
+from warmfront.workers.context.requests import Request
 
 EntryKind = Literal["user", "nudge", "reply", "result"] | NoteKind
 TOKENS_PER_CALL_ID = 8
@@ -38,16 +39,22 @@ class Entry:
 
     cuts: tuple[int, ...] = ()
     """In a user message: how many of its blocks other sessions begin with."""
+    request: Request | None = None
+    """Of a user message."""
     provider: str = ""
     """Of a reply."""
 
     call: ToolCall | None = None
     """What a result answers. The fields below describe a result too."""
     is_error: bool = False
-    is_preview: bool = False
+    unabridged: str = ""
+    """All that the tool said, where `blocks` hold a preview or a pointer."""
+    repeats: bool = False
+    """Whether `blocks` point to an earlier result."""
     reads_back: bool = False
     """Whether it fetches again what had left the prompt, or had never entered it."""
     tool_kind: ToolKind = "other"
+    source: str | None = None
     retention: Retention = "standard"
     guide_for: str | None = None
 
@@ -63,6 +70,14 @@ class Entry:
     @cached_property
     def text(self) -> str:
         return text_of(self.blocks)
+
+    @property
+    def whole(self) -> str:
+        return self.unabridged or self.text
+
+    @property
+    def is_whole_result(self) -> bool:
+        return self.call is not None and not (self.edited or self.unabridged)
 
     @cached_property
     def plain(self) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from warmfront.shared.log import Edit, Replace
 from warmfront.shared.messages import Block, Media, Text
-from warmfront.workers.context.digests import attachment_note, preview
 from warmfront.workers.context.entries import Entry, block_tokens
+from warmfront.workers.context.placeholders import attachment_note
+from warmfront.workers.context.previews import preview
 from warmfront.workers.context.scene import Scene
 
 PREVIEW_CHARS = 2_000
@@ -38,7 +39,7 @@ def _largest_first(scene: Scene, entries: list[Entry], excess_tokens: int) -> It
 
 
 def _cut(entry: Entry, *, keeps_media: bool) -> tuple[Block, ...]:
-    text = entry.plain
+    text = entry.unabridged or entry.plain
     shown = Text(preview(text, entry.id, PREVIEW_CHARS) if len(text) > PREVIEW_CHARS else text)
     if keeps_media:
         return (*(block for block in entry.blocks if isinstance(block, Media)), shown)

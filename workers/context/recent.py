@@ -3,84 +3,60 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
 from warmfront.shared.messages import ToolCall
-from warmfront.shared.tools import CALL_TOOL
-from warmfront.workers.context.digests import ranked_names
+from warmfront.shared.text import shorten
+from warmfront.shared.tools import BUILT_IN_NAMES, CALL_TOOL, DELEGATE
 from warmfront.workers.context.entries import Entry
+from warmfront.workers.context.extracts import Source
+from warmfront.workers.context.requests import Request
+from warmfront.workers.context.working_set import Files, with_result
 
-REQUESTS_KEPT = 200
-REQUEST_CHARS_KEPT = 200_000
-LONGEST_REQUEST_CHARS = 20_000
-FILES_KEPT = 12
-FILE_CHARS_KEPT = 64_000
 CALLS_KEPT = 1_024
-PATH_ARGUMENTS = ("path", "file_path", "filepath", "filename", "file", "file_name", "target_file")
-K = TypeVar("K")
-V = TypeVar("V")
-
-
-@dataclass(frozen=True)
-class FileRead:
-    id: int
-    text: str
-
-    @cached_property
-    def names(self) -> list[str]:
-        return ranked_names(self.text)
-
-
-class FileUse(NamedTuple):
-    turn: int
-    reads: tuple[FileRead, ...]
-    """The fullest, then the latest if that is another."""
-    changed: bool
-    """Whether the agent has written to it since the last of them."""
+OUTPUTS_KEPT = 60
+OUTPUT_CHARS = 16_000
 
 
 @dataclass
 class Recent:
     objective: str = ""
-    requests: dict[int, str] = field(default_factory=dict)
-    files: dict[str, FileUse] = field(default_factory=dict)
-    """By path, least recently used first."""
+    requests: tuple[Request, ...] = ()
+    files: Files = field(default_factory=dict)
+    outputs: tuple[Source, ...] = ()
+    """The latest results that are not of files."""
     calls: dict[bytes, int] = field(default_factory=dict)
     """The last result of each distinct call."""
     tools_used: frozenset[str] = frozenset()
+    read_backs: float = 0
+    """How often the agent has fetched again what had left. Each summary halves it."""
 
     def copy(self) -> Recent:
-        copies = dict(self.requests), dict(self.files), dict(self.calls)
-        return Recent(self.objective, *copies, self.tools_used)
+        return replace(self, calls=dict(self.calls))
 
-    def add_request(self, event_id: int, text: str) -> None:
-        self.objective = self.objective or text
-        if len(text) > LONGEST_REQUEST_CHARS:  # A pasted document must not push the others out.
-            return
-        _remember(self.requests, event_id, text, REQUESTS_KEPT)
-        while sum(map(len, self.requests.values())) > REQUEST_CHARS_KEPT:
-            del self.requests[next(iter(self.requests))]
-
-    def add_result(self, result: Entry, whole: str) -> None:
+    def add_result(self, result: Entry, reply: int) -> None:
         assert result.call
-        name = real_call(result.call).name
-        if name not in self.tools_used:
-            self.tools_used |= {name}
-        _remember(self.calls, signature_of(result), result.id, CALLS_KEPT)
-        path = path_of(result.call)
-        if result.is_error or path is None or result.tool_kind not in ("file_read", "file_write"):
-            return
-        reads = self.files[path].reads if path in self.files else ()
-        if result.tool_kind == "file_read":
-            read = FileRead(result.id, whole[:FILE_CHARS_KEPT])
-            is_part = reads and len(read.text) < len(reads[0].text) / 2
-            reads = (reads[0], read) if is_part else (read,)
-        use = FileUse(result.turn, reads, result.tool_kind == "file_write")
-        _remember(self.files, path, use, FILES_KEPT)
+        call, signature = real_call(result.call), signature_of(result)
+        if call.name not in self.tools_used:
+            self.tools_used |= {call.name}
+        # Running a command again is no sign that anything was missed.
+        self.read_backs += result.reads_back and (result.tool_kind != "exec")
+        self.calls.pop(signature, None)
+        self.calls[signature] = result.id
+        if len(self.calls) > CALLS_KEPT:
+            del self.calls[next(iter(self.calls))]
+        files = with_result(self.files, call, result, reply)
+        if files is self.files and call.name not in BUILT_IN_NAMES - {DELEGATE}:
+            self._add_output(call, result)
+        self.files = files
+
+    def _add_output(self, call: ToolCall, result: Entry) -> None:
+        arguments = (value for value in call.input.values() if isinstance(value, str | int))
+        brief = shorten(" ".join(f"{call.name} {next(arguments, '')}"[:200].split()), 60)
+        source = Source(result.id, brief, result.whole[:OUTPUT_CHARS])
+        self.outputs = (*self.outputs[1 - OUTPUTS_KEPT :], source)
 
 
 def real_call(call: ToolCall) -> ToolCall:
@@ -91,12 +67,6 @@ def real_call(call: ToolCall) -> ToolCall:
     return call
 
 
-def path_of(call: ToolCall) -> str | None:
-    arguments = real_call(call).input
-    paths = (arguments.get(name) for name in PATH_ARGUMENTS)
-    return next((path for path in paths if isinstance(path, str)), None)
-
-
 def call_signature(call: ToolCall) -> bytes:
     """The same for the same tool and arguments, in any order."""
     call = real_call(call)
@@ -105,10 +75,3 @@ def call_signature(call: ToolCall) -> bytes:
 
 def signature_of(result: Entry) -> bytes:
     return result.memo("signature", lambda entry: call_signature(entry.call) if entry.call else b"")
-
-
-def _remember(items: dict[K, V], name: K, value: V, limit: int) -> None:
-    items.pop(name, None)
-    items[name] = value
-    if len(items) > limit:
-        del items[next(iter(items))]

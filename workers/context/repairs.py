@@ -9,8 +9,8 @@ from msgspec import structs
 from warmfront.shared.log import DropThinking, Edited, Replace
 from warmfront.shared.messages import Text, ToolReference
 from warmfront.shared.policies import ContextPolicy
-from warmfront.workers.context.digests import without_media
 from warmfront.workers.context.draft import BINDING, Draft
+from warmfront.workers.context.placeholders import without_media
 from warmfront.workers.context.scene import Scene
 from warmfront.workers.context.view import View
 

@@ -10,6 +10,9 @@ from warmfront.shared.policies import ContextPolicy
 from warmfront.workers.context.entries import Entry, total_tokens
 from warmfront.workers.context.view import View
 
+RECENT_TURNS = 60
+"""No result is recent after so many model calls, however few have come since."""
+
 
 @dataclass(frozen=True)
 class Scene:
@@ -17,7 +20,7 @@ class Scene:
 
     entries: Sequence[Entry]
     protected: frozenset[int]
-    """The objective, the current request, and the latest results."""
+    """The objective, the current request, the latest results, and documents in use."""
     policy: ContextPolicy
     view: View
     """The session as it is, before any of the proposed edits."""
@@ -29,23 +32,26 @@ class Scene:
 
     @property
     def last_note_id(self) -> int:
-        """The entry that a new note follows: the objective, or the last note after it."""
-        anchor = self.entries[0]
-        for entry in self.entries[1:]:
-            if entry.kind in ("user", "nudge", "reply", "result"):
-                break
-            anchor = entry
-        return anchor.id
+        """The entry that a new note on the past follows: the last such note, or the objective."""
+        notes = (
+            e for e in reversed(self.entries) if e.kind in ("summary", "history", "rehydration")
+        )
+        return next(notes, self.entries[0]).id
 
-    def removable(self, entries: Sequence[Entry]) -> list[Entry]:
-        """Those of these entries that can go without parting a call from its result."""
-        offered = {entry.id for entry in entries} - self.protected
-        rounds, opener = [], -1
-        for entry in self.entries:
-            opener = opener if entry.call else entry.id  # A result goes with its reply.
-            rounds.append((opener, entry))
-        staying = {opener for opener, entry in rounds if entry.id not in offered}
-        return [entry for opener, entry in rounds if opener not in staying]
+    def older_than(self, position: int) -> list[Entry]:
+        """What can leave if all from this position on stays.
+
+        The part that stays is unbroken, reaches back to the oldest protected result, and keeps
+        the user's message that its first reply was working on.
+        """
+        entries = self.entries
+        results = (n for n, e in enumerate(entries[:position]) if e.call and e.id in self.protected)
+        position = next(results, position)
+        while entries[position].call or entries[position].kind == "nudge":
+            position -= 1
+        asked = (e.id for e in reversed(entries[: position + 1]) if e.kind == "user")
+        staying = self.protected | {next(asked, entries[0].id)}
+        return [entry for entry in entries[:position] if entry.id not in staying]
 
 
 def protected_ids(view: View, keep_results: int) -> frozenset[int]:
@@ -56,7 +62,8 @@ def protected_ids(view: View, keep_results: int) -> frozenset[int]:
     fresh = read_back = 0
     for entry in reversed(view.entries):
         if entry.call:
-            if fresh >= keep_results and entry.id < view.fence_id:
+            is_old = fresh >= keep_results or entry.turn < view.turn - RECENT_TURNS
+            if is_old and entry.id < view.fence_id:
                 break
             kept.append(entry.id)
             is_spare = entry.reads_back and read_back < keep_results

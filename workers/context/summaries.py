@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from warmfront.shared.models import Model
 from warmfront.shared.policies import Compaction
-from warmfront.shared.text import shorten, tagged
+from warmfront.shared.text import inert, shorten, tagged
 from warmfront.shared.usage import Tokens
-from warmfront.workers.context.digests import preview
 from warmfront.workers.context.entries import Entry
+from warmfront.workers.context.previews import preview
 
 SECTIONS = {
     "Identifiers": "exact paths, names, ids, URLs and figures that later work may need",
@@ -24,7 +24,8 @@ SECTIONS = {
 }
 TOKENS_PER_WORD = 2.5
 FILTERED_CHARS = 3_000
-_SPEAKERS = {"user": "user", "reply": "assistant", "result": "tool result"}
+_TAGS = ("first_request", "conversation", "entry", "latest_request")
+_SPEAKERS = {"reply": "assistant", "result": "tool result"}
 
 
 def instructions(settings: Compaction) -> str:
@@ -42,13 +43,17 @@ def instructions(settings: Compaction) -> str:
 
 
 def transcript(entries: Sequence[Entry], *, filtered: bool) -> str:
-    """Filtered, each long message or result is cut to a preview. Earlier summaries never are."""
+    """Filtered, each long document or result is cut to a preview. Notes and messages stay whole."""
     parts = []
     for entry in entries:
         text = entry.plain
-        if filtered and len(text) > FILTERED_CHARS and entry.kind != "summary":
+        is_kept_whole = entry.kind in ("summary", "history") or (
+            entry.request and not entry.request.is_document
+        )
+        if filtered and len(text) > FILTERED_CHARS and not is_kept_whole:
             text = preview(text, entry.id, FILTERED_CHARS // 2)
-        parts.append(tagged("entry", text, f"ref {entry.id}, {_SPEAKERS.get(entry.kind, 'notes')}"))
+        speaker = entry.request.trust if entry.request else _SPEAKERS.get(entry.kind, "notes")
+        parts.append(tagged("entry", inert(text, *_TAGS), f"ref {entry.id}, {speaker}"))
     return "\n\n".join(parts)
 
 
@@ -75,4 +80,4 @@ def cached_usd(model: Model, prompt_tokens: int, settings: Compaction) -> float:
 
 def brief(request: str) -> str:
     """Enough of a request that stays in view for the summariser to know what matters."""
-    return shorten(request, FILTERED_CHARS)
+    return inert(shorten(request, FILTERED_CHARS), *_TAGS)

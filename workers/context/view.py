@@ -21,10 +21,9 @@ from warmfront.shared.messages import (
     ToolDef,
     ToolReference,
     block_text,
-    text_of,
 )
 from warmfront.shared.policies import TTL_SECONDS
-from warmfront.shared.text import estimate_tokens, unable_to_open
+from warmfront.shared.text import estimate_tokens, inert
 from warmfront.shared.tools import RECALL
 from warmfront.workers.context.entries import (
     Entry,
@@ -33,8 +32,11 @@ from warmfront.workers.context.entries import (
     total_tokens,
 )
 from warmfront.workers.context.recent import Recent, call_signature
+from warmfront.workers.context.requests import Request, with_request
 
 PREAMBLE_TAG = "message_info"
+COMPACTION = "compaction"
+SOON_TURNS, LITTLE_SHARE = 3, 0.2
 FRAMING_TOKENS = 48
 """The most that a provider adds around one block or definition."""
 PROVIDER_PROMPT_TOKENS = 1_000
@@ -100,6 +102,8 @@ class Progress:
     continuing: bool = False
     continuations: int = 0
     corrections: int = 0
+    futile_summaries: int = 0
+    """How many in a row came hard on the one before, and freed little."""
 
 
 NO_HEAD = Head("", Prefix())
@@ -127,6 +131,7 @@ class View:
     """How many entries of the last request are still as they were sent."""
     edited_since_call: bool = False
     rewritten_at_turn: int = 0
+    summarised_at_turn: int = 0
     unread_writes: int = 0
     scale: float = 1.0
     """The provider's count of tokens over our estimate."""
@@ -154,6 +159,10 @@ class View:
     def tokens(self) -> int:
         return self.tokens_with(self.entries)
 
+    @property
+    def editable_tokens(self) -> int:
+        return round(total_tokens(self.entries[1:]) * self.scale)
+
     def tokens_with(self, entries: Iterable[Entry]) -> int:
         """An estimate, scaled to agree with the provider's last count."""
         return round((self.fixed_tokens + total_tokens(entries)) * self.scale)
@@ -172,7 +181,7 @@ class View:
         ref = self.recent.calls.get(call_signature(call))
         if ref is None:
             return None, None
-        whole = (e for e in self.entries if not (e.edited or e.is_preview or e.reads_back))
+        whole = (e for e in self.entries if (e.is_whole_result or e.repeats) and not e.reads_back)
         return ref, any(entry.id == ref for entry in whole)
 
     def fold(self, event: log.LogEvent, sources: Sources) -> None:
@@ -185,6 +194,7 @@ class View:
             case log.Resumed() if self.progress:
                 self.progress.attempt = event.attempt
                 self.progress.steps = self.progress.corrections = self.progress.continuations = 0
+                self.progress.futile_summaries = 0
             case log.Nudged() if self.progress:
                 self.progress.stop = None
                 self.progress.continuing |= event.reason == "continue"
@@ -213,16 +223,20 @@ class View:
         self.ceiling += entry_ceiling(entry)
 
     def _ask(self, event: log.Asked, sources: Sources) -> None:
+        shared = [sources.text(ref) for ref in event.shared]
         blocks: tuple[Block, ...] = (
-            *(Text(sources.text(ref)) for ref in event.shared),
+            *map(Text, shared),
             *event.preamble,
             *not_shown(event.skills, self.entries),
             *event.media,
-            *([Text(unable_to_open(PREAMBLE_TAG, event.text))] if event.text.strip() else []),
+            *([Text(inert(event.text, "skill", "retrieved"))] if event.text.strip() else []),
         )
-        self._add(Entry(self.length, "user", blocks, self.turn, cuts=event.cuts))
+        said = "\n".join([*shared, event.text])
+        request = Request.of(self.length, self.turn, event.trust, said, event.media)
+        self._add(Entry(self.length, "user", blocks, self.turn, cuts=event.cuts, request=request))
         self.progress = Progress(event, self.length, event.attempt)
-        self.recent.add_request(self.length, event.text)
+        self.recent.objective = self.recent.objective or event.text
+        self.recent.requests = with_request(self.recent.requests, request)
         self.user_turns += 1
         if event.told_time:
             self.told_time_at = event.at
@@ -272,9 +286,11 @@ class View:
             extra_tokens=sum(tool.tokens for tool in loaded),
             call=call,
             is_error=event.is_error,
-            is_preview=event.whole is not None,
+            unabridged=inert(event.whole or ""),
+            repeats=event.repeats,
             reads_back=call.name == RECALL or self.earlier_result(call)[1] is False,
             tool_kind=event.kind,
+            source=event.source,
             retention=event.retention,
             guide_for=event.guide_for,
         )
@@ -285,10 +301,16 @@ class View:
         calls = [made.id for made in self.entries[reply].calls]
         ended_before = sum(made not in self.open_calls for made in calls[: calls.index(call.id)])
         self._add(entry, reply + 1 + ended_before)
-        self.recent.add_result(entry, event.whole or text_of(event.blocks))
+        self.recent.add_result(entry, self.entries[reply].id)
 
     def _edit(self, event: log.Edited) -> None:
         before = self.entries
+        if event.layer == COMPACTION and (progress := self.progress):
+            is_soon = self.turn - self.summarised_at_turn <= SOON_TURNS
+            is_futile = is_soon and event.freed_tokens < LITTLE_SHARE * self.tokens
+            progress.futile_summaries = progress.futile_summaries + 1 if is_futile else 0
+            self.summarised_at_turn = self.turn
+            self.recent.read_backs /= 2
         self.entries = apply_edits(before, event.edits, self.length, self.turn)
         self.intact = min(self.intact, common_length(before, self.entries))
         self.edited_since_call, self.rewritten_at_turn = True, self.turn

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from warmfront.shared.text import shorten
 from warmfront.shared.tools import DISCOVER, Tool
-from warmfront.workers.tools.words import short_name, words
+from warmfront.workers.search.words import short_name, words
 
 MAX_CHARS = 3_200
 """Names repay their space: a search by name returns one definition, and any other up to five."""

@@ -10,6 +10,7 @@ from warmfront.shared.schemas import problems_with
 from warmfront.shared.text import digest
 from warmfront.shared.tools import CALL_TOOL, DELEGATE, DISCOVER, RECALL, Tool
 from warmfront.shared.work import Approval
+from warmfront.workers.context.placeholders import holds_marker
 from warmfront.workers.context.view import View
 from warmfront.workers.tools.delegation import delegate
 from warmfront.workers.tools.recall import recall
@@ -20,6 +21,10 @@ from warmfront.workers.work import Work
 Waiting = Literal["approval", "children"]
 STARTS = 3
 """Even an idempotent tool is given up on if it keeps taking its worker down."""
+HOLDS_MARKER = (
+    "its arguments hold a bracketed note that stands for hidden text. Such notes are added when "
+    "the conversation is shortened, and are never real content. Send the full text."
+)
 UNKNOWN_OUTCOME = Result(
     "This call was interrupted, and whether it took effect is unknown. Check before repeating it.",
     is_error=True,
@@ -34,6 +39,8 @@ def admit(work: Work, toolbox: Toolbox, call: ToolCall) -> Tool | Result | Waiti
         return refused(f"{CALL_TOOL} needs a name and an object of arguments.")
     if definition is None:
         return refused(f"there is no tool {call.name!r}.{did_you_mean(call.name, view.head.tools)}")
+    if call.name != RECALL and call.id not in view.started_calls and holds_marker(call.input):
+        return refused(HOLDS_MARKER)
     if call.name in (RECALL, DISCOVER, DELEGATE):
         return _bad_arguments(call, definition) or _built_in(work, toolbox, call)
 

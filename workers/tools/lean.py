@@ -11,7 +11,7 @@ from warmfront.shared.messages import ToolDef
 from warmfront.shared.policies import Tier
 from warmfront.shared.text import shorten
 from warmfront.shared.tools import SUMMARY_CHARS, Tool
-from warmfront.workers.tools.words import words
+from warmfront.workers.search.words import words
 
 MIN_SAVING_CHARS = 100
 """A guide is written to the cache in each session that uses the tool, so a small cut loses."""

@@ -13,7 +13,7 @@ from warmfront.shared.attachments import Attachment
 from warmfront.shared.mcp import McpServer
 from warmfront.shared.text import digest, shorten, well_formed
 from warmfront.shared.tools import Tool
-from warmfront.workers.tools.words import SOURCE_SEPARATOR
+from warmfront.workers.search.words import SOURCE_SEPARATOR
 
 if TYPE_CHECKING:
     from mcp import types

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from warmfront.shared import log
 from warmfront.shared.messages import Block, Media, Text, Thinking, ToolCall, block_text
 from warmfront.shared.tools import RECALL
+from warmfront.workers.search.passages import Source, best_passages
 from warmfront.workers.tools.results import Result
 from warmfront.workers.work import Work
 
-PAGE_CHARS = 8_000
-AROUND_CHARS = 200
-HITS_PER_EVENT = 3
-QUERY_WORDS = 12
+PAGE_CHARS = 20_000
+PASSAGES = 10
 
 
 def recall(work: Work, arguments: dict[str, Any]) -> Result:
@@ -25,15 +23,15 @@ def recall(work: Work, arguments: dict[str, Any]) -> Result:
     if ref is None:
         if not query:
             return Result("Give a ref or a query.", is_error=True)
-        found = "\n\n".join(_search(work, sessions.log(work.run.session), query, HITS_PER_EVENT))
-        return Result(_page(found or "Nothing matches all of those words.", offset, page_chars))
+        found = _search(work, sessions.log(work.run.session), query)
+        return Result(_page(found or "Nothing matches any of those words.", offset, page_chars))
 
     ref = int(ref)
     event = sessions.event(work.run.session, ref) if 0 <= ref < work.view.length else None
     blocks = content_of(work, event) if event else ()
     if event is None or not blocks:
         return Result(f"Nothing has the ref {ref}.", is_error=True)
-    hits = "\n\n".join(_search(work, [(ref, event)], query, 50)) if query else ""
+    hits = _search(work, [(ref, event)], query) if query else ""
     media = tuple(block for block in blocks if isinstance(block, Media) and not offset)
     return Result(_page(hits or _plain(blocks), offset, page_chars), blocks=media)
 
@@ -42,7 +40,8 @@ def content_of(work: Work, event: log.LogEvent) -> tuple[Block, ...]:
     match event:
         case log.Asked():
             shared = (Text(work.runtime.library.sources.text(ref)) for ref in event.shared)
-            return (*shared, *event.preamble, *event.skills, *event.media, Text(event.text))
+            # The text comes first, so that the offsets in its preview hold.
+            return (*shared, Text(event.text), *event.preamble, *event.skills, *event.media)
         case log.ToolEnded(whole=str(whole)):
             return (Text(whole), *event.blocks[1:])
         case log.Replied() | log.ToolEnded():
@@ -58,34 +57,20 @@ def _plain(blocks: Iterable[Block]) -> str:
     return "\n".join(block_text(b) for b in blocks if not isinstance(b, Thinking) or b.text)
 
 
-def _search(
-    work: Work, events: Iterable[tuple[int, log.LogEvent]], query: str, hits: int
-) -> Iterator[str]:
-    """Excerpts of the events that hold every word, newest first."""
-    words = [re.compile(re.escape(w), re.IGNORECASE) for w in query.split()[:QUERY_WORDS]]
-    phrase, longest = re.compile(re.escape(query), re.I), max(words, key=lambda w: len(w.pattern))
+def _search(work: Work, events: Iterable[tuple[int, log.LogEvent]], query: str) -> str:
+    """The best passages, leaving out earlier searches and what they found."""
     own_calls: set[str] = set()
-    found: list[str] = []
+    sources: list[Source] = []
     for ref, event in events:
         blocks = content_of(work, event)
         recalls = {b.id for b in blocks if isinstance(b, ToolCall) and b.name == RECALL}
         own_calls |= recalls
-        if isinstance(event, log.ToolEnded) and event.call_id in own_calls:
+        if isinstance(event, log.ToolEnded) and (event.call_id in own_calls or event.repeats):
             continue
         text = _plain(b for b in blocks if not (isinstance(b, ToolCall) and b.id in recalls))
-        if all(word.search(text) for word in words):
-            excerpts = _excerpts(text, phrase if phrase.search(text) else longest, hits)
-            found.append("\n".join(f"[ref {ref}, offset {at}] {part}" for at, part in excerpts))
-    return reversed(found)
-
-
-def _excerpts(text: str, pattern: re.Pattern[str], limit: int) -> Iterator[tuple[int, str]]:
-    end = 0
-    for _ in range(limit):
-        if not (match := pattern.search(text, end)):
-            return
-        start, end = max(end, match.start() - AROUND_CHARS), match.end() + AROUND_CHARS
-        yield start, text[start:end]
+        sources.append(Source(ref, text, isinstance(event, log.Asked | log.Replied)))
+    passages = best_passages(sources, query, PASSAGES)
+    return "\n\n".join(f"[ref {one.ref}, offset {one.offset}] {one.text}" for one in passages)
 
 
 def _page(text: str, offset: int, chars: int) -> str:

@@ -12,9 +12,10 @@ from warmfront.shared.attachments import Attachment
 from warmfront.shared.log import ToolEnded
 from warmfront.shared.messages import Block, Text, ToolDef, media_for
 from warmfront.shared.policies import ContextPolicy
-from warmfront.shared.text import tagged, well_formed, well_formed_data
+from warmfront.shared.text import inert, tagged, well_formed, well_formed_data
 from warmfront.shared.tools import Retention, Tool
-from warmfront.workers.context.microcompaction import first_shown, inline_limit
+from warmfront.workers.context.microcompaction import fresh_limit, original_of, pointer_to, within
+from warmfront.workers.context.view import View
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,20 @@ def retention_of(tool: Tool | None) -> Retention:
 def ended(
     call_id: str,
     result: Result,
-    ref: int,
+    view: View,
     policy: ContextPolicy,
     tool: Tool | None,
     guided: ToolDef | None,
 ) -> ToolEnded:
     """`guided` is the tool's definition, if this result is to carry its guide."""
     text = well_formed(result.text)
-    shown = first_shown(text, ref, inline_limit(policy, tool))
+    kind, source = (tool.kind, tool.source) if tool else ("other", None)
+    # A built-in tool sizes its own results, so only the hard limit applies.
+    limit = fresh_limit(policy, kind, source) if tool else policy.inline_limit_chars
+    shown = within(inert(text), view.length, limit)
+    is_plain = not (result.is_error or result.attachments or guided)
+    if original := original_of(shown, view.entries) if policy.editing and is_plain else None:
+        shown = pointer_to(original)
     if result.is_error and not shown.strip():
         shown = text = "The tool failed."
     blocks = (
@@ -84,9 +91,11 @@ def ended(
     return ToolEnded(
         call_id,
         blocks,
-        whole=None if shown is text else text,
+        whole=None if shown == text else text,
         is_error=result.is_error,
-        kind=tool.kind if tool else "other",
+        kind=kind,
+        source=source,
+        repeats=original is not None,
         retention=retention_of(tool),
         guide_for=guided.name if guided else None,
     )

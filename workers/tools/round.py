@@ -112,7 +112,7 @@ class ToolRound:
         may_learn = tool is not None and not self._toolbox.refusal(tool)
         lacks_guide = definition and definition.guide and not guide_is_shown(view, call.name)
         guided = definition if may_learn and lacks_guide else None
-        event = ended(call.id, result, view.length, work.agent.context, tool, guided)
+        event = ended(call.id, result, view, work.agent.context, tool, guided)
 
         details = {"tool": shorten(call.name, 64), "call": call.id, "ref": view.length}
         reports = [journal.event("tool.completed", **details, error=result.is_error)]

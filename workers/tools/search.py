@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import heapq
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from warmfront.shared.tools import Tool
-from warmfront.workers.tools.embeddings import Meanings
-from warmfront.workers.tools.words import short_name, terms
+from warmfront.workers.search.embeddings import Meanings
+from warmfront.workers.search.ranking import B, blended, term_scores
+from warmfront.workers.search.words import short_name, terms
 
-K1, B = 1.2, 0.75
 FIELD_WEIGHTS = (3.0, 1.0, 0.3)
 """Of the name, the description and the parameters."""
-MEANING_WEIGHT = 0.6
-MIN_SIMILARITY = 0.25
-"""What a tool needs when it shares no word with the query."""
 QUERY_CHARS = 4_000
 _IDENTIFIER = re.compile(r"[\w-]+")
 
-Postings = dict[str, list[tuple[int, float]]]
+Postings = dict[str, dict[int, float]]
 
 
 class ToolIndex:
@@ -79,19 +75,14 @@ class ToolIndex:
     def _scores(self, query: str, permitted: Callable[[str], bool]) -> dict[int, float]:
         by_words: defaultdict[int, float] = defaultdict(float)
         for term in dict.fromkeys(terms(query)):
-            for at, score in self._postings.get(term, ()):
+            for at, score in self._postings.get(term, {}).items():
                 by_words[at] += score
         scores = {at: score for at, score in by_words.items() if permitted(self._tools[at].name)}
         similarities = self._meanings.similarities(query) if self._meanings else None
         if similarities is None:
             return scores
-        top = max(scores.values(), default=1.0)
-        closest = max(*similarities, MIN_SIMILARITY)
-        return {
-            at: (1 - MEANING_WEIGHT) * scores.get(at, 0) / top + MEANING_WEIGHT * near / closest
-            for at, near in enumerate(similarities)
-            if at in scores or (near >= MIN_SIMILARITY and permitted(self._tools[at].name))
-        }
+        ranked = blended(scores, dict(enumerate(similarities)))
+        return {at: score for at, score in ranked.items() if permitted(self._tools[at].name)}
 
     @cached_property
     def _postings(self) -> Postings:
@@ -103,11 +94,7 @@ class ToolIndex:
             for field, weight, mean in zip(document, FIELD_WEIGHTS, means, strict=True):
                 for term, count in Counter(field).items():
                     counts[term][at] += weight * count / (1 - B + B * len(field) / mean)
-        postings: Postings = {}
-        for term, found in counts.items():
-            rarity = math.log(1 + (len(documents) - len(found) + 0.5) / (len(found) + 0.5))
-            postings[term] = [(at, rarity * n / (K1 + n)) for at, n in found.items()]
-        return postings
+        return {term: term_scores(found, len(documents)) for term, found in counts.items()}
 
 
 def index_for(tools: Sequence[Tool]) -> ToolIndex:

@@ -1,1 +1,1 @@
-"""The eight layers. Each is a pure function from a `Scene` to the edits that it proposes."""
+"""The layers. Each is a pure function from a `Scene` to the edits that it proposes."""

@@ -1,11 +1,14 @@
-"""Layer 6: all but the recent past gives way to a summary."""
+"""All but the recent past gives way to a summary."""
 
 from collections.abc import Iterator, Sequence
 
 from warmfront.shared.log import Edit, Hide, Note
 from warmfront.shared.text import tagged
 from warmfront.workers.context.entries import Entry
+from warmfront.workers.context.requests import quotes
 from warmfront.workers.context.scene import Scene
+
+OWN_NOTES = ("summary", "history", "rehydration", "objective")
 
 
 def to_summarise(scene: Scene, keep_messages: int, keep_tokens: int) -> list[Entry]:
@@ -17,7 +20,8 @@ def to_summarise(scene: Scene, keep_messages: int, keep_tokens: int) -> list[Ent
         # The results of one round are one message.
         messages += not (entry.call and scene.entries[cut - 1].call)
         tokens += entry.tokens
-    return scene.removable(scene.entries[:cut])
+    older = {entry.id for entry in scene.older_than(cut)}
+    return [entry for entry in scene.entries if entry.id in older or entry.kind in OWN_NOTES]
 
 
 def compact(scene: Scene, leaving: Sequence[Entry], summary: str | None) -> Iterator[Edit]:
@@ -28,18 +32,21 @@ def compact(scene: Scene, leaving: Sequence[Entry], summary: str | None) -> Iter
     else:
         notes = tagged("your_notes", summary)
         opening = f"[Notes on the earlier conversation, which `recall` can search.]\n{notes}"
+    if scene.view.user_turns > 1:
+        opening = (
+            f"[The first message began this conversation. The latest is your task.]\n{opening}"
+        )
     hidden = {entry.id for entry in leaving}
-    quoted = _users_words(scene, {entry.id for entry in scene.entries} - hidden)
+    staying = [entry for entry in scene.entries if entry.id not in hidden]
+    shown = {entry.id for entry in staying}
+    gone = [request for request in scene.view.recent.requests if request.id not in shown]
+    quoted = quotes(gone, scene.policy.compaction.user_message_chars)
     yield Hide(tuple(entry.id for entry in leaving))
-    yield Note(scene.entries[0].id, opening + quoted, "history" if summary is None else "summary")
+    text = f"{opening}\n\n{quoted}".strip()
+    yield Note(_place(staying), text, "history" if summary is None else "summary")
 
 
-def _users_words(scene: Scene, shown: set[int]) -> str:
-    allowance = scene.policy.compaction.user_message_chars
-    lines: list[str] = []
-    for ref, text in reversed(scene.view.recent.requests.items()):
-        if ref not in shown and len(text) <= allowance:
-            allowance -= len(text)
-            lines.append(f"\n[ref {ref}] {text}")
-    heading = "\n\n[The user's earlier messages, already answered, word for word:]"
-    return heading + "".join(reversed(lines)) if lines else ""
+def _place(staying: Sequence[Entry]) -> int:
+    """After the documents that stay, and before the message that the kept replies answer."""
+    first_reply = next((n for n, e in enumerate(staying) if e.kind == "reply"), len(staying))
+    return staying[max(0, first_reply - 2)].id

@@ -1,4 +1,4 @@
-"""Layer 4: results that a later one provably supersedes, in one pass from newest to oldest."""
+"""Results that a later one provably supersedes, in one pass from newest to oldest."""
 
 import hashlib
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import msgspec
 
 from warmfront.shared.log import Edit, Replace
-from warmfront.workers.context.digests import placeholder, without_media
 from warmfront.workers.context.entries import Entry
+from warmfront.workers.context.placeholders import placeholder, without_media
 from warmfront.workers.context.recent import real_call, signature_of
 from warmfront.workers.context.scene import Scene
 
@@ -30,7 +30,7 @@ def evict_dead_content(scene: Scene) -> Iterator[Edit]:
                 yield Replace(entry.id, without_media(entry))
         if not entry.is_error:
             succeeded.add(signature)
-            if not entry.is_preview:
+            if entry.is_whole_result:
                 superseding.add(subject)
     yield from _old_attachments(scene)
 
@@ -59,7 +59,7 @@ def _normalised(name: str, value: object) -> object:
 
 
 def _old_attachments(scene: Scene) -> Iterator[Edit]:
-    """Users' attachments go once they are older than the recent messages."""
+    """Users' attachments go once the talk has left them."""
     for entry in scene.entries[: -scene.policy.compaction.keep_recent_messages]:
         if entry.kind == "user" and entry.has_media and entry.id not in scene.protected:
             yield Replace(entry.id, without_media(entry))

@@ -1,4 +1,4 @@
-"""Layer 5: in a large prompt, old results and old, large tool inputs give way to placeholders."""
+"""In a large prompt, old results and old, large tool inputs give way to placeholders."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,13 +8,13 @@ from msgspec import structs
 from warmfront.shared.log import Edit, Replace
 from warmfront.shared.messages import Block, ToolCall
 from warmfront.shared.text import CHARS_PER_TOKEN
-from warmfront.workers.context.digests import placeholder
 from warmfront.workers.context.entries import Entry, total_tokens
+from warmfront.workers.context.layers.rehydration import in_hand
+from warmfront.workers.context.placeholders import placeholder, shortened_input
 from warmfront.workers.context.scene import Scene
 
 WORTH_MASKING_TOKENS = 80
 LARGE_INPUT_CHARS = 1_000
-KEPT_INPUT_CHARS = 200
 RECENT_INPUT_TURNS = 5
 
 
@@ -26,14 +26,16 @@ def mask_observations(scene: Scene) -> Iterator[Edit]:
         if not was_on or chars < policy.mask_until_chars:
             return
     keep = {"standard": policy.keep_standard_results, "ephemeral": policy.keep_ephemeral_results}
+    staying = scene.protected | in_hand(scene)
     for entry in reversed(scene.entries):
         if entry.call and entry.retention in keep:
             keep[entry.retention] -= 1
-            is_old = keep[entry.retention] < 0 and entry.id not in scene.protected
+            is_old = keep[entry.retention] < 0 and entry.id not in staying
             if is_old and not entry.edited and entry.tokens > WORTH_MASKING_TOKENS:
                 yield Replace(entry.id, placeholder(entry, "Old result out of view"))
         is_old_call = entry.calls and entry.turn <= view.turn - RECENT_INPUT_TURNS
-        if is_old_call and (blocks := entry.memo("short_inputs", _with_short_inputs)):
+        can_shorten = is_old_call and entry.id not in staying
+        if can_shorten and (blocks := entry.memo("short_inputs", _with_short_inputs)):
             yield Replace(entry.id, blocks)
 
 
@@ -51,7 +53,5 @@ def _shortened(value: Any, ref: int) -> Any:
     if isinstance(value, list):
         return [_shortened(item, ref) for item in value]
     if isinstance(value, str) and len(value) > LARGE_INPUT_CHARS:
-        left_out = len(value) - KEPT_INPUT_CHARS
-        note = f"[{left_out:,} more characters were sent, now out of view; recall(ref={ref})]"
-        return f"{value[:KEPT_INPUT_CHARS]}\n{note}"
+        return shortened_input(value, ref)
     return value

@@ -1,19 +1,25 @@
-"""Layer 8: after a compaction, the task is stated again, next to the work in hand."""
+"""After a compaction, the task is stated again, next to the work in hand."""
 
 from collections.abc import Iterator
 
 from warmfront.shared.log import Edit, Note
+from warmfront.shared.text import tagged
 from warmfront.workers.context.scene import Scene
 
 RESTATED_CHARS = 1_000
+RESUMES = "Your earlier steps on it are in the notes above, and your latest ones follow."
 
 
 def reinforce_objective(scene: Scene) -> Iterator[Edit]:
-    view = scene.view
-    if view.user_turns > 1:
-        text = "[The first message began this conversation. The user's latest is your task now.]"
+    view, entries = scene.view, scene.entries
+    opening = next((n for n, entry in enumerate(entries) if entry.kind == "reply"), 0)
+    asked = entries[opening - 1]
+    if asked.kind == "user":
+        # Each reply counts one more call than the message or result before it.
+        if opening and entries[opening].turn > asked.turn + 1:
+            yield Note(asked.id, f"[You began work on the message above. {RESUMES}]", "objective")
     elif len(view.recent.objective) > RESTATED_CHARS:
-        text = "[Your objective is unchanged: it is the first message above.]"
+        yield Note(asked.id, f"[The first message is your task. {RESUMES}]", "objective")
     else:
-        text = f"[Your objective is unchanged:]\n{view.recent.objective}"
-    yield Note(scene.last_note_id, text, "objective")
+        task = tagged("earlier_message", view.recent.objective)
+        yield Note(asked.id, f"[This is your task. {RESUMES}]\n{task}", "objective")

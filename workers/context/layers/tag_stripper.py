@@ -1,4 +1,4 @@
-"""Layer 2: reasoning that another provider's model wrote into its reply, between tags."""
+"""Reasoning that another provider's model wrote into its reply, between tags."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Layer 1: old thinking goes, oldest first, as the chain of signatures requires."""
+"""Old thinking goes, oldest first, as the chain of signatures requires."""
 
 from collections.abc import Iterator
 

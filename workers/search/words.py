@@ -1,10 +1,12 @@
-"""Splits names and prose into the words that tools are compared by."""
+"""Splits names and prose into the words that they are compared by."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
 from functools import lru_cache
+
+from snowballstemmer.english_stemmer import EnglishStemmer
 
 from warmfront.shared.tools import Tool
 
@@ -13,9 +15,6 @@ SOURCE_SEPARATOR = "__"
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"([{_UNSPACED}]+)|([^\W_{_UNSPACED}]+)")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_SUFFIX = re.compile(
-    r"(?<=.{3})(?:ations?|ions?|y?ings?|ate[ds]?|ie[ds]|yed|ys|e[ds]|(?<![sui])s|[ey])$"
-)
 _FILLER = frozenset(
     re.findall(
         r"\w+",
@@ -53,6 +52,5 @@ def short_name(tool: Tool) -> str:
 
 @lru_cache(maxsize=65_536)
 def _stem(word: str) -> str:
-    # The second cut joins "generating" to "generate", and "running" to "run".
-    stem = _SUFFIX.sub("", word)
-    return re.sub(r"(?<=.{3})at$|(?<=.([b-df-hj-np-tv-z]))\1$", "", stem)
+    # A stemmer holds state, so threads cannot share one.
+    return str(EnglishStemmer().stemWord(word))

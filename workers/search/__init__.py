@@ -1,0 +1,1 @@
+"""Ranking text by its words and its meaning, for finding tools and for `recall`."""
