@@ -150,7 +150,7 @@ def test_every_kept_reply_follows_the_message_that_it_answers(client, sim):
         tail = re.sub(
             r"(?s)<earlier_message.*?</earlier_message>", "", text.split("</your_notes>")[1]
         )
-        said = [int(n) for n in re.findall(r"(?:Question |reply)(\d+)(?:\n| 0 )", f"{tail}\n")]
+        said = [int(n) for n in re.findall(r"(?m)^(?:Question |reply)(\d+)", tail)]
         assert said == [n for n in range(said[0], said[-1] + 1) for _ in "qa"][:-1]
 
 
