@@ -123,6 +123,12 @@ def _event_types(job: Job) -> list[str]:
     return [event.type for event in job.events()] if job.info().ended_at else []
 
 
+def _calls_cut_off(job: Job) -> int:
+    events = job.events() if job.info().ended_at else []
+    broken = ("model.request.lost", "model.request.failed")
+    return sum(event.type in broken and event.data["usd"] > 0 for event in events)
+
+
 def leftovers(cluster: Cluster, give_up: float) -> list[str]:
     """Once all has ended, no reservation, lease or task remains."""
     while (left := list(filter(cluster.redis.exists, TRANSIENT))) and time.monotonic() < give_up:
@@ -145,8 +151,7 @@ def audit(
         calls, records = billed[case.name], [job.info() for job in case.jobs]
         bill, ledger = sum(c.usd for c in calls), sum(record.usage.usd for record in records)
         estimated = sum(record.usage.usd_estimated for record in records)
-        types = Counter(kind for job in case.jobs for kind in _event_types(job))
-        unknown = sum(r.usage.calls for r in records) - types["model.request.completed"]
+        unknown = sum(map(_calls_cut_off, case.jobs))
         repeats = len(calls) - len({call.request.text for call in calls})
         exact, again, cut_off = exact + (not estimated), again + repeats, cut_off + unknown
         tenant_usd += bill * (case.kind == "tenant")
@@ -162,7 +167,7 @@ def audit(
     return {
         "ended by a cap": str(len(client.jobs(status="failed", limit=10**6))),
         "calls billed": str(len(sim.calls)),
-        "calls cut off, charged at their worst": str(cut_off),
+        "calls cut off": str(cut_off),
         "calls paid for again": str(again),
         "side effects run twice": f"{sum(n > 1 for n in charges.values())} of {len(charges)}",
         "tenant's bill, and its cap": f"${tenant_usd:.4f}, ${TENANT_CAP_USD:.4f}",

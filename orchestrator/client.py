@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import json
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -30,6 +29,7 @@ from warmfront.orchestrator.requests import (
     name_of,
 )
 from warmfront.orchestrator.session import Session
+from warmfront.shared import limits
 from warmfront.shared.agent import Agent
 from warmfront.shared.budget import Tenant
 from warmfront.shared.celery_app import RUN_DUE
@@ -69,7 +69,7 @@ class Client:
                 server = PrivateRedis(self.settings.home)
                 resources.callback(server.close)
                 queue = f"{queue}.{uuid.uuid4().hex[:12]}"
-                self._backend = Backend(self.settings, server.url, queue, clock or time.time)
+                self._backend = Backend(self.settings, server.url, queue, clock)
                 resources.callback(self._backend.close)
                 self._backend.store.db.revive = server.ensure_running
                 self._embedded = Embedded(self._backend, mcp_servers)
@@ -117,14 +117,17 @@ class Client:
         name = uuid.uuid4().hex if id is None else checked_name(id, "A session's id")
         allowed = None if allowed_tools is None else checked_tools(allowed_tools, agent)
         setup = Setup(appended=well_formed(append_instructions), allowed_tools=allowed, repin=repin)
-        checked(CheckedMessageOptions, defaults)
+        tenant = checked(CheckedMessageOptions, defaults).tenant
 
         def send(text: str, options: MessageOptions) -> Job:
             if agent is None:
                 raise InvalidRequest("Open the session with an agent to send to it.")
-            return self._ask(agent, text, {**defaults, **options}, name, setup)
+            # A message's own tenant=None must not shed the handle's.
+            given = {**defaults, **options, "tenant": options.get("tenant") or tenant}
+            return self._ask(agent, text, given, name, setup)
 
-        return Session(name, self.store, send)
+        speaker = agent.name if isinstance(agent, Agent) and not repin else None
+        return Session(name, self.store, send, name_of(tenant) if tenant else None, speaker)
 
     def submit(
         self,
@@ -136,7 +139,7 @@ class Client:
             raise InvalidRequest("submit takes a Pipeline. Use run for an Agent.")
         if not isinstance(inputs, Mapping | None):
             raise InvalidRequest(f"The inputs are a mapping by name, not {type(inputs).__name__}.")
-        data = json_of("the inputs", dict(inputs or {}))
+        data = json_of("the inputs", dict(inputs or {}), limits.INPUT_BYTES)
         check(pipeline, values := json.loads(data))
         submission = Submission(self._backend, checked(CheckedJobOptions, options), None)
         blobs = {
@@ -212,7 +215,7 @@ class Client:
         if not isinstance(agent, Agent):
             raise InvalidRequest("run and session take an Agent. Use submit for a Pipeline.")
         valid = checked(CheckedMessageOptions, options)
-        submission = Submission(self._backend, valid, session)
+        submission = Submission(self._backend, valid, session, repin=setup.repin)
         name, runs = run_id(submission.id, 0, 0), self.store.runs
         run = RunSpec(
             id=name,

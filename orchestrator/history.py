@@ -21,6 +21,8 @@ class Message:
     """The call that a tool's message answers."""
     is_error: bool = False
     attachments: tuple[Media, ...] = ()
+    interrupted: bool = False
+    """Whether it is a reply that was stopped before it ended."""
 
 
 def history(store: Store, session: str, start: int = 0) -> Iterator[Message]:
@@ -34,6 +36,8 @@ def history(store: Store, session: str, start: int = 0) -> Iterator[Message]:
             case log.Replied():
                 calls = tuple(block for block in event.blocks if isinstance(block, ToolCall))
                 yield Message(ref, "assistant", text_of(event.blocks), calls)
+            case log.Interrupted():
+                yield Message(ref, "assistant", event.text, interrupted=True)
             case log.ToolEnded():
                 text = event.whole or text_of(event.blocks)
                 media = tuple(block for block in event.blocks if isinstance(block, Media))

@@ -8,10 +8,13 @@ import time
 from collections.abc import AsyncIterator, Generator, Iterator
 from typing import Any
 
+from msgspec import structs
+
 from warmfront.orchestrator.backend import Backend
 from warmfront.orchestrator.custody import Custody, require_same
 from warmfront.orchestrator.patience import Patience
 from warmfront.orchestrator.results import Report, Result, read_report, read_result
+from warmfront.orchestrator.resuming import changed_settings
 from warmfront.shared.agent import Agent
 from warmfront.shared.budget import Budget
 from warmfront.shared.errors import Failure, InvalidRequest, NotFound, error_for
@@ -108,7 +111,7 @@ class Job:
             raise InvalidRequest(f"{after!r} is not the id of an event.")
         jobs, ended = self._store.jobs, self.info().ended_at is not None
         while True:
-            page = jobs.events(
+            page = self._store.events.read(
                 self.id, after, patience.next_wait() if blocking and not ended else 0
             )
             if ended and not page:
@@ -132,13 +135,19 @@ class Job:
         """Run what is missing of a failed, cancelled or abandoned job.
 
         A cap that `budget` states replaces the one of that name which stopped the job, or else
-        that of the job's agent or pipeline. `definition` is as for `client.job`.
+        that of the job's agent or pipeline. `definition` is as for `client.job`, and its agents'
+        models and other settings apply from here on.
         """
         record, backend = self.info(), self._backend
         require_same(record, definition)
         if not isinstance(budget, Budget | None):
             raise InvalidRequest(f"budget is a Budget, not a {type(budget).__name__}.")
+        settings = record.spec.settings
+        if definition and record.status != "succeeded":
+            settings = changed_settings(backend, record.spec, definition)
         self._custody.take(definition)
+        if settings != record.spec.settings:
+            self._store.jobs.respecify(structs.replace(record.spec, settings=settings))
         stopped, jobs = self._cap_that_stopped(record), self._store.jobs
         caps = changes_for_resume(
             record.spec, record.changed_caps, stopped, budget, backend.settings.budget

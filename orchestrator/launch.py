@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from warmfront.orchestrator import debates
 from warmfront.orchestrator.layout import Layout
@@ -23,7 +22,7 @@ from warmfront.shared.work import Ask, RunSpec, Sequel, lane_id, run_id
 # The countdown only puts the leader first. Followers then wait for its response to begin.
 HEAD_START_SECONDS = 0.03
 FOLLOWER_SECONDS = 0.001
-BATCH = 250
+BATCH, BATCH_BYTES = 250, 8_000_000
 
 
 @dataclass(frozen=True)
@@ -61,8 +60,14 @@ class Launch:
     def prepare(self, wave: Sequence[tuple[Start, Layout]], now: float) -> list[Op]:
         """Stores a large wave in batches. Returns the operations that start its runs."""
         creation = (op for start, layout in wave for op in self._creation(start, layout))
-        while len(batch := list(islice(creation, BATCH))) == BATCH:
-            self._store.pipelines.prepare(self._interlude, batch)
+        batch: list[Op] = []
+        size = 0
+        for operation in creation:
+            batch.append(operation)
+            size += sum(len(value) for value in operation[1].values() if isinstance(value, bytes))
+            if len(batch) == BATCH or size > BATCH_BYTES:
+                self._store.pipelines.prepare(self._interlude, batch)
+                batch, size = [], 0
         for (start, _), delays in zip(wave, self._delays(wave, now), strict=True):
             index = self._plan.index[start.prompt.step.name]
             batch.append(self._store.runs.start(self._job.id, index, start.numbers, delays))

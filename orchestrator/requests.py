@@ -13,14 +13,16 @@ from pydantic_core import PydanticSerializationError, to_json
 from warmfront.orchestrator.backend import Backend
 from warmfront.shared import limits
 from warmfront.shared.agent import Agent
-from warmfront.shared.attachments import Attachment
-from warmfront.shared.budget import Tenant
+from warmfront.shared.attachments import Attachment, require_few
+from warmfront.shared.budget import Budget, Tenant
 from warmfront.shared.definition import Definition, Name, Prose, Seconds
-from warmfront.shared.errors import InvalidRequest, LimitExceeded, did_you_mean
+from warmfront.shared.errors import InvalidRequest, did_you_mean
 from warmfront.shared.messages import media_for
 from warmfront.shared.pipeline import Pipeline
 from warmfront.shared.scopes import job_scopes
+from warmfront.shared.sizes import require_small
 from warmfront.shared.store.connection import Op
+from warmfront.shared.store.jobs import Placement
 from warmfront.shared.text import checked_name, digest, well_formed, well_formed_data
 from warmfront.shared.tools import Tool, Trust
 from warmfront.shared.work import Ask, JobKind, JobSpec
@@ -68,6 +70,8 @@ class CheckedMessageOptions(CheckedJobOptions):
 
 def checked(model: type[M], options: Mapping[str, Any]) -> M:
     try:
+        for name in ("retrieved", "skills"):  # Checking their text would copy it.
+            require_small(f"the {name} texts", [options.get(name)], 2 * limits.MESSAGE_CHARS)
         return model(**options)
     except ValidationError as error:
         problem = error.errors()[0]
@@ -92,33 +96,37 @@ def checked_tools(tools: Sequence[str | Tool], agent: Agent | None) -> tuple[str
     return tuple(names)
 
 
-def json_of(what: str, value: Any) -> bytes:
+def json_of(what: str, value: Any, limit_bytes: int) -> bytes:
     """Dates, UUIDs, dataclasses and models become what JSON has for them."""
+    require_small(what, value, limit_bytes)
     try:
-        _require_shallow(what, value)
         data = to_json(well_formed_data(value), inf_nan_mode="strings")
     except PydanticSerializationError as error:
         raise InvalidRequest(f"{what} cannot be stored as JSON: {error}") from None
-    limits.require_within(f"bytes in {what}", len(data), limits.INPUT_BYTES)
+    limits.require_within(f"bytes in {what}", len(data), limit_bytes)
     return data
-
-
-def _require_shallow(what: str, value: Any) -> None:
-    level = [value]
-    for _ in range(limits.INPUT_DEPTH):
-        nested = (v.values() if isinstance(v, dict) else v for v in level)
-        containers = (v for values in nested for v in values if isinstance(v, dict | list | tuple))
-        if not (level := list({id(container): container for container in containers}.values())):
-            return
-    raise LimitExceeded(f"{what} nest more than {limits.INPUT_DEPTH} levels deep.")
 
 
 class Submission:
     """One job on its way to the store, with the content that it holds."""
 
-    def __init__(self, backend: Backend, options: CheckedJobOptions, session: str | None) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        options: CheckedJobOptions,
+        session: str | None,
+        *,
+        repin: bool = False,
+    ) -> None:
         self._backend, self._options, self._session = backend, options, session
+        self._repin = repin
         self._tenant = Tenant(options.tenant) if isinstance(options.tenant, str) else options.tenant
+        states_caps = self._tenant and self._tenant.states_caps
+        self._caps = self._tenant.budget.model_dump() if self._tenant and states_caps else None
+        # A session keeps its tenant and that tenant's caps. The store refuses any other tenant.
+        party = backend.store.sessions.party(session) if session and not states_caps else None
+        if party and party.tenant and (not self._tenant or self._tenant.name == party.tenant):
+            self._tenant = Tenant(party.tenant, Budget(**party.tenant_budget))
         key, tenant = options.idempotency_key, self._tenant.name if self._tenant else ""
         self.id = (digest(key, tenant, session or "") if key else uuid.uuid4().hex)[:JOB_ID_CHARS]
         self._holds: dict[str, Op] = {}
@@ -143,11 +151,12 @@ class Submission:
     def ask(self, text: str, options: CheckedMessageOptions) -> Ask:
         if not isinstance(text, str):
             raise InvalidRequest(f"A message is text, and this is {type(text).__name__}.")
-        metadata = json_of("the metadata", options.metadata)
+        metadata = json_of("the metadata", options.metadata, limits.MESSAGE_CHARS)
         size = sum(map(len, [text, metadata, *options.retrieved, *options.skills.values()]))
         limits.require_within("characters in a message", size, limits.MESSAGE_CHARS)
         if not (text.strip() or options.attachments):
             raise InvalidRequest("The message is empty.")
+        require_few(options.attachments, "a message")
         for attachment in options.attachments:
             self.hold(attachment.data)
         return Ask(
@@ -166,7 +175,7 @@ class Submission:
         definition: Agent | Pipeline,
         request: object,
         ops: Sequence[Op] = (),
-        **blobs: str,
+        **blobs: Any,
     ) -> None:
         """`request` is what a repeated submit must agree in."""
         settings, options = self._backend.settings, self._options
@@ -187,6 +196,5 @@ class Submission:
         )
         stated = msgspec.json.encode(request, order="sorted") if options.idempotency_key else b""
         agreed = digest(definition.name, stated)[:32]
-        self._backend.store.jobs.create(
-            spec, self._backend.queue, agreed, [*self._holds.values(), *ops]
-        )
+        placement = Placement(self._backend.queue, self._backend.owner, self._caps, self._repin)
+        self._backend.store.jobs.create(spec, placement, agreed, [*self._holds.values(), *ops])

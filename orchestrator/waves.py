@@ -118,7 +118,7 @@ class _Advance:
     def _commit(
         self, status: JobStatus | None = None, failure: Failure | None = None
     ) -> list[Ticket]:
-        ops = [self._store.jobs.publish(self._job.id, self._events), *self._ops]
+        ops = [self._store.events.publish(self._job.id, self._events), *self._ops]
         return self._store.pipelines.commit(
             self._interlude, self._board.changed, self._frontier, ops, status, failure
         )

@@ -87,6 +87,8 @@ class Worker:
             backend.store,
             backend.settings,
             backend.queue,
+            # What format 1 stored has only its queue for an owner.
+            list({backend.owner, backend.settings.queue}),
             code,
             servers,
             environment,

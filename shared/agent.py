@@ -19,7 +19,7 @@ from pydantic import (
 from pydantic.json_schema import GenerateJsonSchema
 
 from warmfront.shared import limits
-from warmfront.shared.budget import Budget
+from warmfront.shared.budget import AgentBudget, Budget
 from warmfront.shared.definition import Definition, Many, Name, Prose
 from warmfront.shared.policies import CachePolicy, ContextPolicy, ToolPolicy
 from warmfront.shared.schemas import checked_schema
@@ -63,7 +63,7 @@ class Agent(Definition):
     output: OutputType | None = None
     output_retries: NonNegativeInt = 2
 
-    budget: Budget = Field(default_factory=Budget)
+    budget: AgentBudget = Field(default_factory=Budget)
     max_steps: Annotated[int, Field(gt=0, le=limits.AGENT_STEPS)] = 200
     max_tokens: PositiveInt = 16_000
     thinking: Literal["adaptive", "disabled"] | Annotated[int, Field(ge=1024)] | None = None

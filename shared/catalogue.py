@@ -38,6 +38,13 @@ def _gemini(storage_usd_per_hour: float | None = None) -> Row:
         "window": 1_000_000,
         "max_output": 65_536,
         "min_cache_tokens": 4096,
+        "top_tokens_per_second": 1_000,
+        "media": {
+            "count": 3_000,
+            "many": 3_000,
+            "image_bytes": 7_000_000,
+            "refused": ["image/gif"],
+        },
         "explicit_cache_min_tokens": 1024 if storage_usd_per_hour else None,
         "storage_usd_per_hour": storage_usd_per_hour,
         "small_model": "gemini-3.1-flash-lite",
@@ -45,6 +52,7 @@ def _gemini(storage_usd_per_hour: float | None = None) -> Row:
 
 
 _BOUND = _claude(512, binds_thinking=True)
+_XHIGH = {**_gemini(), "takes_xhigh": True}
 _KNOWN: dict[str, Row] = {
     "claude-fable-5-2": _BOUND,
     "claude-fable-5-1": _BOUND,
@@ -62,9 +70,9 @@ _KNOWN: dict[str, Row] = {
     "claude-haiku-4-5": _claude(4096, window=200_000, max_output=64_000),
     "gemini-4-carbon": _gemini(),
     "gemini-4-argon": _gemini(),
-    "gemini-4-neon": _gemini(),
-    "gemini-4-hydrogen": _gemini(),
-    "gemini-helium": _gemini(),
+    "gemini-4-neon": _XHIGH,
+    "gemini-4-hydrogen": _XHIGH,
+    "gemini-helium": _XHIGH,
     "gemini-3.8-flash": _gemini(1.0),
     "gemini-3.7-flash": _gemini(1.0),
     "gemini-3.6-flash": _gemini(1.0),
@@ -106,9 +114,7 @@ class Catalogue:
                 f'{{"{name}": {{"like": "claude-sonnet-5-6"}}}}.'
             )
         changes = override.model_dump(exclude_unset=True, exclude={"like", "prices"})
-        return Capabilities(
-            **{**base, **self._platforms.changes(base["provider"], name), **changes}
-        )
+        return Capabilities(**{**base, **self._platforms.changes(base, name), **changes})
 
     def __getitem__(self, name: str) -> Model:
         # Some prices are dated, so a long-lived worker looks them up again each day.

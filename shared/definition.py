@@ -6,10 +6,16 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from warmfront.shared.limits import MESSAGE_CHARS
-from warmfront.shared.text import checked_name, well_formed_data
+from warmfront.shared.text import checked_name, well_formed
+
+
+def _cleaned(text: object) -> object:
+    """One that is too long is about to be refused, and must not be copied first."""
+    return well_formed(text) if isinstance(text, str) and len(text) <= MESSAGE_CHARS else text
+
 
 Name = Annotated[str, AfterValidator(checked_name)]
-Prose = Annotated[str, Field(max_length=MESSAGE_CHARS), BeforeValidator(well_formed_data)]
+Prose = Annotated[str, Field(max_length=MESSAGE_CHARS), BeforeValidator(_cleaned)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 T = TypeVar("T")

@@ -22,6 +22,7 @@ FailureKind = Literal[
     "refused",
     "truncated",
     "max_steps",
+    "repeating",
     "invalid_output",
     "context",
     "rejected",
@@ -41,11 +42,12 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     def stops_job(self) -> bool:
         """Whether every other run of the job would fail in the same way."""
         shared_cap = self.kind == "budget" and self.details.get("scope") != "run"
-        return shared_cap or self.kind == "credentials"
+        return shared_cap or self.kind == "credentials" or "outage" in self.details
 
     @property
     def worth_retrying(self) -> bool:
-        return self.kind in ("timeout", "provider", "refused", "truncated", "invalid_output")
+        kinds = ("timeout", "provider", "refused", "truncated", "invalid_output")
+        return self.kind in kinds and not self.stops_job
 
 
 class WarmfrontError(Exception):

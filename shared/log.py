@@ -116,7 +116,7 @@ class Resumed(_Stored, frozen=True, tag="resumed"):
 class Nudged(_Stored, frozen=True, tag="nudged"):
     """Warmfront's own words, in the user's turn."""
 
-    reason: Literal["continue", "correct", "retry"]
+    reason: Literal["continue", "correct", "retry", "repeat"]
     text: str
 
 
@@ -124,6 +124,20 @@ class Replied(_Stored, frozen=True, tag="replied"):
     blocks: tuple[Block, ...]
     stop: StopReason
     call: Call
+
+
+class Interrupted(_Stored, frozen=True, tag="interrupted"):
+    """What had been streamed of a reply when it was stopped. The store's Lua writes it."""
+
+    text: str
+
+
+class Rejected(_Stored, frozen=True, tag="rejected"):
+    """The provider would not take the turn's prompt."""
+
+
+class Withdrawn(_Stored, frozen=True, tag="withdrawn"):
+    """The last turn was refused, so the prompt goes back to what it was before that."""
 
 
 class ToolsStarted(_Stored, frozen=True, tag="tools_started"):
@@ -164,6 +178,17 @@ class LayerTried(_Stored, frozen=True, tag="layer_tried"):
 
 
 LogEvent = (
-    Pinned | Asked | Resumed | Nudged | Replied | ToolsStarted | ToolEnded | Edited | LayerTried
+    Pinned
+    | Asked
+    | Resumed
+    | Nudged
+    | Replied
+    | Interrupted
+    | Rejected
+    | Withdrawn
+    | ToolsStarted
+    | ToolEnded
+    | Edited
+    | LayerTried
 )
 decode_event = msgspec.msgpack.Decoder(LogEvent).decode

@@ -10,10 +10,8 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import ConfigDict, Field, model_validator
 
 from warmfront.shared.definition import Definition, Name, Seconds
+from warmfront.shared.redaction import without
 from warmfront.shared.tools import Trust
-
-SECRET_CHARS = 6
-"""Shorter values, such as `1` or `debug`, would blank out ordinary words."""
 
 
 class McpServer(Definition):
@@ -71,7 +69,4 @@ class McpServer(Definition):
         secrets = [self.url or "", url.password or "", *self.env.values(), *self.headers.values()]
         secrets += [value for _, value in parse_qsl(url.query)]
         secrets += [value.rpartition(" ")[2] for value in self.headers.values()]
-        for secret in sorted(secrets, key=len, reverse=True):
-            if len(secret) >= SECRET_CHARS:
-                text = text.replace(secret, "***")
-        return text
+        return without(secrets, text)

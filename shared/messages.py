@@ -45,6 +45,10 @@ class Media(_Block, frozen=True, tag="media"):
     media_type: str
     tokens: int
     name: str = ""
+    size: int = 0
+    """In bytes. Format 1 stored neither this nor `pixels`."""
+    pixels: int = 0
+    """The longer side of an image."""
 
 
 class ToolReference(_Block, frozen=True, tag="tool"):
@@ -90,7 +94,8 @@ def media_for(attachment: Attachment) -> Media:
         pages = len(_PDF_PAGE.findall(attachment.data))
         tokens = PDF_PAGE_TOKENS * (pages or 1 + len(attachment.data) // PDF_BYTES_PER_PAGE)
     name = well_formed(attachment.name)
-    return Media(digest(attachment.data), attachment.media_type, tokens, name)
+    data = attachment.data
+    return Media(digest(data), attachment.media_type, tokens, name, len(data), attachment.pixels)
 
 
 def block_text(block: Block) -> str:

@@ -31,6 +31,19 @@ class Prices(Definition):
         return self.cache_write_1h if ttl == "1h" else self.cache_write_5m
 
 
+class MediaLimits(Definition):
+    """What a provider takes in one request. Sizes are before base64, with room left for text."""
+
+    count: int = 100
+    total_bytes: int = 20_000_000
+    image_bytes: int = 3_750_000
+    pixels: int = 8_000
+    many: int = 20
+    pixels_of_many: int = 2_000
+    """The longest side of any image, in a request with more than `many`."""
+    refused: tuple[str, ...] = ()
+
+
 class Capabilities(Definition):
     provider: ProviderName
     window: PositiveInt
@@ -44,10 +57,15 @@ class Capabilities(Definition):
     binds_thinking: bool = False
     deferred_tools: bool = False
     diagnostics: bool = False
+    takes_xhigh: bool = False
+    """Gemini's highest thinking level."""
     counts_tokens: bool = True
+    top_tokens_per_second: PositiveInt = 300
+    """No faster does it write, which bounds what a call that is cut off can have cost."""
     explicit_cache_min_tokens: PositiveInt | None = None
     storage_usd_per_hour: Rate | None = None
     """Per million tokens in an explicit cache. `None` where the model has none."""
+    media: MediaLimits = Field(default_factory=MediaLimits)
     small_model: str | None = None
     """The provider's cheap model, for summaries."""
     tier: Tier | None = None
@@ -106,7 +124,9 @@ class ModelOverride(Definition):
     binds_thinking: bool | None = None
     deferred_tools: bool | None = None
     diagnostics: bool | None = None
+    takes_xhigh: bool | None = None
     counts_tokens: bool | None = None
+    top_tokens_per_second: PositiveInt | None = None
     explicit_cache_min_tokens: PositiveInt | None = None
     storage_usd_per_hour: Rate | None = None
     small_model: str | None = None

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.models import Capabilities
 from warmfront.shared.settings import Settings
 
 GLOBAL = "global"
 REGIONAL_SURCHARGE = 0.1
+VERTEX_CACHE_TOKENS = 2_048
 _LACKS = {
     "anthropic": (),
     "vertex": ("diagnostics",),
@@ -22,6 +25,10 @@ _IDS = {
     ("bedrock", "claude-opus-4-6"): "claude-opus-4-6-v1",
     ("vertex", "claude-haiku-4-5"): "claude-haiku-4-5@20251001",
 }
+
+
+def predates_claude_4_7(name: str) -> bool:
+    return re.search(r"claude-(?:3|[a-z]+-4(?:-[0-6]\b|-\d{8}|@|$))", name) is not None
 
 
 @dataclass(frozen=True)
@@ -47,10 +54,17 @@ class Platforms:
             variable("GOOGLE_CLOUD_LOCATION") if on_vertex else GLOBAL,
         )
 
-    def changes(self, provider: str, name: str) -> dict[str, Any]:
+    def changes(self, entry: Mapping[str, Any], name: str) -> dict[str, Any]:
         """To a model's entry in the catalogue."""
-        if provider != "anthropic" or self.claude == "anthropic":
+        if entry.get("explicit_cache_min_tokens") and self.gemini_on_vertex:
+            return {"explicit_cache_min_tokens": VERTEX_CACHE_TOKENS}
+        if entry["provider"] != "anthropic" or self.claude == "anthropic":
             return {}
+        place = self.claude, self.claude_region
+        if place == ("vertex", "europe-west1") and not predates_claude_4_7(name):
+            raise InvalidRequest(
+                f"Vertex AI does not serve {name} in europe-west1. Set CLOUD_ML_REGION to eu."
+            )
         profile = f"{self.claude_region}.anthropic." if self.claude == "bedrock" else ""
         api_name = profile + _IDS.get((self.claude, name), name)
         return {**dict.fromkeys(_LACKS[self.claude], False), "api_name": api_name}

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from warmfront.shared.bindings import binding_of
 from warmfront.shared.definition import Definition, Many, Name, Prose
 
 Ttl = Literal["5m", "1h"]
@@ -19,11 +20,13 @@ class Layer(Definition):
 
     name: Name
     function: Callable[..., Any] | None = Field(default=None, exclude=True, repr=False)
+    binding: str | None = None
+    """As for a `Tool`."""
 
 
 def layer(function: Callable[..., Any]) -> Layer:
     """Make a `Layer` of a pure function from a `Scene` to the edits that it proposes."""
-    return Layer(name=function.__name__, function=function)
+    return Layer(name=function.__name__, function=function, binding=binding_of(function))
 
 
 class Compaction(Definition):

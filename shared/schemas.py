@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import json
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from warmfront.shared.text import shorten
 
 if TYPE_CHECKING:
+    from jsonschema import ValidationError
     from jsonschema.protocols import Validator
 
 SHOWN_PROBLEMS = 5
+MATCH_SECONDS = 1.0
+Json = dict[str, Any]
 
 
-def checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
+def checked_schema(schema: Json) -> Json:
     """A private copy of a valid schema."""
     try:
         text = json.dumps(schema, allow_nan=False)
@@ -22,18 +26,26 @@ def checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(f"the schema is not JSON: {error}") from None
     if problem := _schema_problem(text):
         raise ValueError(f"not a valid JSON Schema: {problem}")
-    copy: dict[str, Any] = json.loads(text)
+    copy: Json = json.loads(text)
     return copy
 
 
-def problems_with(value: Any, schema: dict[str, Any]) -> str:
+def errors_in(value: Any, schema: Json) -> Iterator[ValidationError]:
+    return _validator(json.dumps(schema)).iter_errors(value)
+
+
+def problems_with(value: Any, schema: Json) -> str:
     """What is wrong with the value, in words for the model. Empty when it is valid."""
-    errors = _validator(json.dumps(schema)).iter_errors(value)
-    found = zip(range(SHOWN_PROBLEMS), errors, strict=False)
-    return "; ".join(f"{error.json_path}: {shorten(error.message, 300)}" for _, error in found)
+    found = zip(range(SHOWN_PROBLEMS), errors_in(value, schema), strict=False)
+    return "; ".join(f"{error.json_path}: {_explained(error)}" for _, error in found)
 
 
-def with_defaults(value: Any, schema: dict[str, Any]) -> Any:
+def _explained(error: ValidationError) -> str:
+    reasons = dict.fromkeys(shorten(inner.message, 100) for inner in error.context or ())
+    return shorten(error.message, 300) + (f" ({', or '.join(list(reasons)[:4])})" * bool(reasons))
+
+
+def with_defaults(value: Any, schema: Json) -> Any:
     """The value with what it leaves out filled in, unless a default would make it invalid."""
 
     def filled(part: Any, rule: Any) -> Any:
@@ -54,12 +66,30 @@ def with_defaults(value: Any, schema: dict[str, Any]) -> Any:
     return value if complete == value or problems_with(complete, schema) else complete
 
 
+def upgraded(schema: Json, *, sort_keys: bool = False) -> Json:
+    """In JSON Schema 2020-12, which providers ask for and many schemas predate."""
+
+    def upgrade(node: Json) -> Json:
+        for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+            if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
+                node[flag] = node.pop(bound)
+        if node.get("type") == "array" and isinstance(node.get("items"), list):
+            node["prefixItems"] = node.pop("items")
+            node["items"] = node.pop("additionalItems", True)
+        return node
+
+    current: Json = json.loads(json.dumps(schema, sort_keys=sort_keys), object_hook=upgrade)
+    return current
+
+
 @lru_cache(maxsize=8192)
 def _schema_problem(text: str) -> str:
     from jsonschema import SchemaError
 
+    schema = json.loads(text)
     try:
-        _validator(text).check_schema(json.loads(text))
+        # With no format checker, since that holds patterns to Python's dialect.
+        _dialect_of(schema).check_schema(schema, format_checker=None)
     except SchemaError as error:
         return f"{error.json_path}: {error.message}"
     return ""
@@ -67,9 +97,57 @@ def _schema_problem(text: str) -> str:
 
 @lru_cache(maxsize=8192)
 def _validator(text: str) -> Validator:
-    from jsonschema import Draft202012Validator, validators
     from referencing import Registry
 
     schema = json.loads(text)
+    dialect = _with_unicode_patterns(_dialect_of(schema))
+    schema.pop("$schema", None)  # A reference to the root would go back to the stock validator.
     # An empty registry, so that a "$ref" to a URL is never fetched.
-    return validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    validator: Validator = dialect(schema, registry=Registry())
+    return validator
+
+
+def _dialect_of(schema: Json) -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    return validators.validator_for(schema, Draft202012Validator)
+
+
+@cache
+def _with_unicode_patterns(dialect: Any) -> Any:
+    """JSON Schema's patterns have classes such as \\p{L}, which Python's `re` lacks."""
+    from jsonschema import ValidationError, validators
+
+    def pattern(validator: Any, wanted: str, value: Any, schema: Json) -> Iterator[Any]:
+        if isinstance(value, str) and not _matches(wanted, value):
+            yield ValidationError(f"{value!r} does not match {wanted!r}")
+
+    def by_pattern(validator: Any, rules: Json, value: Any, schema: Json) -> Iterator[Any]:
+        for name in value if isinstance(value, dict) else ():
+            for wanted, rule in rules.items():
+                if _matches(wanted, name):
+                    yield from validator.descend(value[name], rule, path=name, schema_path=wanted)
+
+    def additional(validator: Any, rule: Any, value: Any, schema: Json) -> Any:
+        if isinstance(value, dict) and (patterns := schema.get("patternProperties")):
+            value = {n: v for n, v in value.items() if not any(_matches(p, n) for p in patterns)}
+            schema = {"properties": schema.get("properties", {})}
+        return dialect.VALIDATORS["additionalProperties"](validator, rule, value, schema)
+
+    keywords = {
+        "pattern": pattern,
+        "patternProperties": by_pattern,
+        "additionalProperties": additional,
+    }
+    return validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
+
+
+def _matches(pattern: str, text: str) -> bool:
+    import regex
+
+    try:
+        return regex.search(pattern, text, timeout=MATCH_SECONDS) is not None
+    except regex.error:
+        return True  # Whoever wrote a pattern that we cannot read is left to apply it.
+    except TimeoutError:
+        return False

@@ -46,7 +46,15 @@ class Settings(BaseSettings):
     retention_days: Seconds | None = None
     """Unset, history stays until it is deleted."""
 
-    provider_attempts: PositiveInt = 8
+    provider_attempts: PositiveInt | None = None
+    """Unset, 8 of a call that is paid for or that fails alone, and any number in an outage."""
+    pipeline_patience_seconds: Seconds = 3600
+    message_patience_seconds: Seconds = 300
+    """How long a provider's trouble is waited out, for a pipeline and for a task or a message."""
+    upgrade_patience_seconds: Annotated[float, Field(ge=0)] = 30
+    """How long a run that no live worker has the code for waits for a newer one."""
+    blocked_seconds: Seconds = 600
+    """How long a worker keeps its runs while a tool holds the GIL."""
     stall_seconds: Seconds = 300
     """How long a provider's stream may stay silent."""
     log_format: Literal["text", "json"] = "text"

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import ArgsKwargs
+from pydantic_core import to_json
 
 from warmfront.shared.errors import InvalidRequest
 
@@ -47,7 +47,7 @@ def describe_function(function: Callable[..., Any]) -> dict[str, Any]:
     @functools.wraps(function)
     def call(**arguments: Any) -> Any:
         try:
-            converted = converter.validate_python(ArgsKwargs((), arguments))
+            converted = converter.validate_json(to_json(arguments))
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise BadArguments("; ".join(problems)) from None

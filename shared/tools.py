@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, get_args, overload
 
 from pydantic import Field, field_validator
 
+from warmfront.shared.bindings import binding_of
 from warmfront.shared.definition import Definition, Prose, Seconds
 from warmfront.shared.schemas import checked_schema
 from warmfront.shared.signatures import as_written, describe_function
@@ -54,6 +55,8 @@ class Tool(Definition):
     """The MCP server that provides it."""
     origin: str | None = None
     """The function's qualified name, which tells same-named tools apart on a worker."""
+    binding: str | None = None
+    """A digest of the values that the function is bound to. A worker's must have the same."""
 
     def __init__(self, *values: Any, **fields: Any) -> None:
         names = ("name", "description", "input_schema", "function", "kind")
@@ -61,6 +64,8 @@ class Tool(Definition):
             raise TypeError(f"Tool takes {', '.join(names)} by position, and the rest by keyword.")
         fields = dict(**dict(zip(names, values, strict=False)), **fields)
         fields.setdefault("origin", getattr(fields.get("function"), "__qualname__", None))
+        if "binding" not in fields and callable(function := fields.get("function")):
+            fields["binding"] = binding_of(as_written(function))
         super().__init__(**fields)
 
     @field_validator("name")
@@ -73,13 +78,25 @@ class Tool(Definition):
     @field_validator("input_schema")
     @classmethod
     def _describes_an_object(cls, schema: dict[str, Any]) -> dict[str, Any]:
-        if schema.get("type", "object") != "object":
+        if "object" not in schema.get("type", "object"):
             raise ValueError("a tool's input schema must have the type 'object'")
-        return checked_schema(schema if "type" in schema else {"type": "object", **schema})
+        return checked_schema(
+            {**schema, "type": "object"} if "type" in schema else {"type": "object", **schema}
+        )
 
     @property
     def has_side_effects(self) -> bool:
         return not (self.kind == "file_read" if self.read_only is None else self.read_only)
+
+    def no_laxer_than(self, other: Tool) -> Tool:
+        """With the stricter of the two definitions' safeguards."""
+        changes = {
+            "approval": self.approval or other.approval,
+            "trust": self.trust if trusted(self.trust, other.trust) else other.trust,
+            "idempotent": self.idempotent and other.idempotent,
+        }
+        is_same = all(getattr(self, name) == value for name, value in changes.items())
+        return self if is_same else self.model_copy(update=changes)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Call the function directly, as your own tests would."""

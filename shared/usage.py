@@ -51,7 +51,7 @@ class Usage(Struct, frozen=True):
     usd_without_cache: float = 0.0
     """What the same prompts would have cost with no caching and no pings."""
     usd_estimated: float = 0.0
-    """The part of `usd` charged at its reservation, because the call was cut off."""
+    """The part of `usd` that is an upper bound, because the call was cut off."""
 
     def __add__(self, other: Usage) -> Usage:
         pairs = zip(structs.astuple(self), structs.astuple(other), strict=True)

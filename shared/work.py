@@ -117,6 +117,8 @@ class JobSpec(Record, frozen=True, kw_only=True):
     """Blobs, like `pipeline`."""
     stagger_seconds: float | None = None
     timeout_seconds: float | None = None
+    settings: dict[str, str] = {}
+    """The agents' settings that a resume changed, as JSON, by `RunSpec.code` joined with "/"."""
 
 
 class StepState(Record, frozen=True, kw_only=True):

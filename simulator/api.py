@@ -14,6 +14,7 @@ from warmfront.simulator.server import Exchange
 log = logging.getLogger(__name__)
 
 DELTAS = 4
+FILTERED = ApiError(400, "Output blocked by content filtering policy")
 # What the model gets to say before a fault interrupts it.
 _INTERRUPTED = Reply("This reply will be interrupted.")
 
@@ -26,8 +27,9 @@ def deltas(text: str) -> list[str]:
 @dataclass(frozen=True)
 class Stream:
     events: Sequence[bytes]
-    # The event that reports an overload.
+    # The events that report an overload, and a content filter.
     error: bytes
+    filtered: bytes
     content_type: str = "text/event-stream"
 
 
@@ -106,8 +108,9 @@ def _interrupt(exchange: Exchange, response: Stream | bytes, fault: Fault) -> No
     if isinstance(response, Stream):
         exchange.start_stream(response.content_type)
         exchange.write(b"".join(response.events[: (len(response.events) + 1) // 2]))
-        if fault.kind in ("mid_stream_error", "early_close"):
-            exchange.write(response.error if fault.kind == "mid_stream_error" else b"", last=True)
+        endings = {"mid_stream_error": response.error, "content_filter": response.filtered}
+        if fault.kind in (*endings, "early_close"):
+            exchange.write(endings.get(fault.kind, b""), last=True)
             return
     elif fault.kind == "early_close":
         exchange.send(200, response[: len(response) // 2])

@@ -55,6 +55,7 @@ class Core:
         self.rejections: list[str] = []
 
         self.report_cache_usage = True
+        self.inference_geo = "global"
         # Where the providers' documents are silent, the default is the dearer reading.
         self.upgrade_live_entries = False
         self.entries_outlive_parents = False

@@ -58,6 +58,8 @@ FaultKind = Literal[
     "server_error",
     "bad_key",
     "spend_limit",
+    "daily_quota",
+    "content_filter",
     "prompt_too_long",
     "bad_attachment",
     "mid_stream_error",
@@ -95,6 +97,16 @@ class Fault:
         return cls("spend_limit")
 
     @classmethod
+    def daily_quota(cls) -> Self:
+        """Gemini's. From Claude it is a spending limit."""
+        return cls("daily_quota")
+
+    @classmethod
+    def content_filter(cls) -> Self:
+        """An invalid request, reported inside a stream."""
+        return cls("content_filter")
+
+    @classmethod
     def prompt_too_long(cls) -> Self:
         return cls("prompt_too_long")
 
@@ -124,7 +136,7 @@ class Fault:
 
     def interrupts(self, streaming: bool) -> bool:
         """Whether the model starts to answer, so that the call is billed."""
-        if self.kind == "mid_stream_error":
+        if self.kind in ("mid_stream_error", "content_filter"):
             return streaming
         return self.kind in ("early_close", "stall", "disconnect")
 

@@ -20,6 +20,7 @@ def clean_environment(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("WARMFRONT_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("WARMFRONT_EMBEDDING_MODEL", "off")
+    monkeypatch.setenv("WARMFRONT_UPGRADE_PATIENCE_SECONDS", "0")
     monkeypatch.setenv("WARMFRONT_SHUTDOWN_SECONDS", "2")
 
 

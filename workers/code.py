@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel
 
@@ -18,21 +19,22 @@ from warmfront.shared.policies import Layer
 from warmfront.shared.signatures import as_written
 from warmfront.shared.tools import Tool
 from warmfront.shared.work import RunSpec
-from warmfront.workers.outcomes import Halt
+from warmfront.workers.outcomes import Halt, MissingCode
 
 Function = Callable[..., Any]
+C = TypeVar("C", Tool, Layer)
 
 
 @dataclass(frozen=True)
 class AgentCode:
-    tools: dict[str, Function] = field(default_factory=dict)
+    tools: dict[str, Tool] = field(default_factory=dict)
     layers: dict[str, Function] = field(default_factory=dict)
     output_model: type[BaseModel] | None = None
 
 
 class CodeSource(Protocol):
     def find(self, run: RunSpec, agent: Agent) -> AgentCode:
-        """Raises `Halt` unless every tool and layer is found."""
+        """Raises a `Halt` unless every tool and layer is found."""
 
 
 class JobCode:
@@ -74,33 +76,40 @@ class AppCode:
                 self._named[type(one), one.name].append(one)
 
     def find(self, run: RunSpec, agent: Agent) -> AgentCode:
-        namesakes = [_code_of(one) for one in self._agents.get(agent.name, ())]
-        own_tools, own_layers = [c.tools for c in namesakes], [c.layers for c in namesakes]
-        models = {code.output_model for code in namesakes if code.output_model}
+        namesakes = self._agents.get(agent.name, [])
+        tools = [tool for one in namesakes for tool in one.tools]
+        layers = [layer for one in namesakes for layer in one.context.layers]
+        models = {one.output for one in namesakes if isinstance(one.output, type)}
+        found = {one.name: self._find(one, agent, layers)[0] for one in agent.context.layers}
         return AgentCode(
-            {tool.name: self._function(tool, agent, own_tools) for tool in agent.tools},
-            {one.name: self._function(one, agent, own_layers) for one in agent.context.layers},
+            {t.name: reduce(Tool.no_laxer_than, self._find(t, agent, tools)) for t in agent.tools},
+            {name: layer.function for name, layer in found.items() if layer.function},
             next((model for model in models if schema_of(model) == agent.output), None),
         )
 
-    def _function(
-        self, wanted: Tool | Layer, agent: Agent, own: list[dict[str, Function]]
-    ) -> Function:
-        functions = [named[wanted.name] for named in own if wanted.name in named]
-        if len(_distinct(functions)) != 1:
-            functions = [one.function for one in self._candidates(wanted) if one.function]
-        if len(distinct := _distinct(functions)) == 1:
-            return functions[0]
+    def _find(self, wanted: C, agent: Agent, own: list[C]) -> list[C]:
+        """The worker's definitions of it, all with one function."""
+        own = [one for one in own if one.name == wanted.name and one.function]
+        others = [one for one in self._candidates(wanted) if isinstance(one, type(wanted))]
+        for candidates in (own, others):
+            found = [one for one in candidates if wanted.binding in (None, one.binding)]
+            # Functions that were made alike, and bound to the same values, are one.
+            kinds = {(_origin(one), wanted.binding or _function(one)) for one in found}
+            if len(kinds) == 1:
+                return found
         what = f"{type(wanted).__name__.lower()} {wanted.name!r} of agent {agent.name!r}"
-        if distinct:
-            message = (
-                f"The worker's --app module has {len(distinct)} functions that could be the "
+        if kinds:
+            raise MissingCode(
+                f"The worker's --app module has {len(kinds)} functions that could be the "
                 f"{what}. Define the agent there too, under a name of its own."
             )
-        else:
-            hint = did_you_mean(wanted.name, (n for _, n in self._named if n != wanted.name))
-            message = f"The worker's --app module does not define the {what}.{hint}"
-        raise Halt(Failure("configuration", message))
+        if own or others:
+            raise MissingCode(
+                f"The {what} is bound to other values than the worker's, by a partial, a closure "
+                "or an object, and those cannot travel. Bind the same values on both sides."
+            )
+        hint = did_you_mean(wanted.name, (n for _, n in self._named if n != wanted.name))
+        raise MissingCode(f"The worker's --app module does not define the {what}.{hint}")
 
     def _candidates(self, wanted: Tool | Layer) -> list[Tool | Layer]:
         """For an agent that the modules do not define, or that they define twice."""
@@ -119,13 +128,17 @@ def _definition(tool: Tool) -> tuple[str, dict[str, Any]]:
     return tool.description, tool.input_schema
 
 
-def _distinct(functions: Iterable[Function]) -> set[Function]:
-    return set(map(as_written, functions))
+def _function(holder: Tool | Layer) -> Function | None:
+    return holder.function and as_written(holder.function)
+
+
+def _origin(holder: Tool | Layer) -> str | None:
+    return getattr(holder, "origin", None)
 
 
 def _code_of(agent: Agent) -> AgentCode:
     return AgentCode(
-        {tool.name: tool.function for tool in agent.tools if tool.function},
+        {tool.name: tool for tool in agent.tools if tool.function},
         {layer.name: layer.function for layer in agent.context.layers if layer.function},
         agent.output if isinstance(agent.output, type) else None,
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 
-from warmfront.shared.events import Event
 from warmfront.shared.store.connection import Op
 from warmfront.shared.text import well_formed
 from warmfront.workers.work import Work
@@ -30,9 +29,5 @@ class Deltas:
     def rest(self) -> list[Op]:
         text, self._pieces = well_formed("".join(self._pieces)), []
         work = self._work
-        events: list[Event] = [work.journal.event("text.delta", text=text)]
-        return (
-            [work.store.jobs.publish(work.run.job, events, None, work.control.lease)]
-            if text
-            else []
-        )
+        delta, lease = work.journal.event("text.delta", text=text), work.control.lease
+        return [work.store.events.stream_text(lease, delta)] if text and lease else []

@@ -51,7 +51,7 @@ class Journal:
 
     def report(self, *events: Event) -> None:
         store = self._runtime.store
-        store.db.run(store.jobs.publish(self._run.job, events, self._run.session, self._lease))
+        store.db.run(store.events.publish(self._run.job, events, self._run.session, self._lease))
 
     def close(self, *, will_return: bool) -> None:
         if will_return:

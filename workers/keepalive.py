@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from dataclasses import replace
 
@@ -35,13 +36,14 @@ def tend(runtime: Runtime, session: str) -> None:
     if not (state.has_open_run or in_job or state.sequel == "person"):
         return
     with runtime.keeper.keeping(Control()) as control:
-        work = Work(runtime, state.assignment, control)
-        try:
+        work = None
+        # A budget, the provider or the user may come first. The cache then lapses.
+        with contextlib.suppress(Halt, Pause, LeaseLost, ProviderFault):
+            work = Work(runtime, state.assignment, control)
             if _is_as_last_sent(work):
                 _Tending(work, state).decide()
-        except (Halt, Pause, LeaseLost, ProviderFault):
-            pass  # A budget, the provider or the user came first. The cache may lapse.
-        work.journal.close(will_return=True)
+        if work:
+            work.journal.close(will_return=True)
 
 
 def _is_as_last_sent(work: Work) -> bool:
@@ -69,8 +71,9 @@ class _Tending:
         for_person = state.sequel == "person" and not state.has_open_run
         waits = work.store.warmth.waits(work.run.agent_name, self._now) if for_person else None
         waited = state.warm_until - call.at
+        can_edit = not work.view.open_calls and self._find_layers()
         rewriter = Rewriter(work, self._now, warm=True, ttl=call.ttl)
-        rewrite = None if work.view.open_calls else rewriter.engine.smallest()
+        rewrite = rewriter.engine.smallest() if can_edit else None
 
         stakes = Stakes(call.cached_tokens * self._read, self._lapse_usd(rewrite))
         if work.can_ping and retention.worth_pinging(stakes, state.pings, call.ttl, waited, waits):
@@ -82,6 +85,15 @@ class _Tending:
             chance = 1.0 if waits is None else retention.return_chance(waits, waited, math.inf)
             if rewrite.summary_usd < chance * self._usd_when_cold(rewrite):
                 rewriter.carry_out(replace(rewrite, reason="idle", cache_usd=0.0))
+
+    def _find_layers(self) -> bool:
+        """A rewrite without the user's own layers would keep what they are there to remove."""
+        work = self._work
+        with contextlib.suppress(Halt):
+            if work.agent.context.layers:
+                work.code = work.runtime.code.find(work.run, work.agent)
+            return True
+        return False
 
     def _lapse_usd(self, rewrite: Rewrite | None) -> float:
         """A lapse allows a free rewrite, and spares a prefix that others keep warm."""

@@ -50,7 +50,6 @@ class Keeper:
             reservations=[one for control in controls for one in tuple(control.reservations)],
             leads={name: lease.token for lease, control in leased for name in control.leads},
             advancing=[control.advancing for control in controls if control.advancing],
-            locker=self._store.pipelines.locker,
             deliveries=self.deliveries(),
         )
         lost = self._store.workers.renew(self._queue, self.name, held, private=self._private)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import threading
 from dataclasses import dataclass
 from functools import lru_cache
@@ -56,8 +57,9 @@ class Library:
         with self._lock:
             self._views.pop(session, None)
 
-    def _agent(self, ref: str) -> Agent:
-        return Agent.model_validate_json(self._store.blobs.get(ref))
+    def _agent(self, ref: str, settings: str | None) -> Agent:
+        agent = Agent.model_validate_json(self._store.blobs.get(ref))
+        return agent.replace(**json.loads(settings)) if settings else agent
 
     def _head(self, ref: str) -> Head:
         return decode_head(ref, self._store.blobs.get(ref))

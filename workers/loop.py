@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import random
-
 from warmfront.shared.errors import Failure
-from warmfront.shared.log import Edited, Nudged, Resumed
+from warmfront.shared.log import Edited, Nudged, Rejected, Resumed, Withdrawn
 from warmfront.shared.store.runs import Lease
 from warmfront.shared.work import Outcome
-from warmfront.workers.answers import conclude
+from warmfront.workers.answers import conclude, on_repetition
 from warmfront.workers.context.preamble import asked
 from warmfront.workers.context.repairs import without_any_thinking, without_refused_media
 from warmfront.workers.outcomes import Halt, Pause
@@ -19,13 +17,8 @@ from warmfront.workers.tools.round import ToolRound
 from warmfront.workers.tools.toolbox import Toolbox
 from warmfront.workers.work import Work
 
-FIRST_BACKOFF_SECONDS = 0.5
-LONGEST_BACKOFF_SECONDS = 30
-LONGEST_RETRY_AFTER_SECONDS = 900
-"""It holds every job back, so one wild header must not stop the deployment for a day."""
-RATE_LIMIT_PATIENCE = 5
-"""A rate limit says when to come back, so it is tried this many times more often."""
 OVERFLOWS = 3
+AGAIN = "[Give your whole reply, from its start.]"
 
 
 class Loop:
@@ -33,7 +26,6 @@ class Loop:
         self._work = work
         self._lease = lease
         self._overflows = 0
-        self.faults = lease.faults
 
     def run(self) -> Outcome:
         work = self._work
@@ -51,6 +43,10 @@ class Loop:
                 raise Pause("handover", 0)
             if work.view.open_calls:
                 ToolRound(work, toolbox).run()
+                if isinstance(reaction := on_repetition(progress), Outcome):
+                    return reaction
+                if reaction:
+                    work.journal.commit([reaction])
             elif progress.steps < work.agent.max_steps:
                 self._step()
             else:
@@ -69,10 +65,13 @@ class Loop:
             and (progress.asked.text, progress.asked.shared) == (run.ask.text, run.ask.shared)
         ):
             if progress.attempt < attempt:
-                work.journal.commit([Resumed(attempt)])
+                again = [Nudged("retry", AGAIN)] if progress.was_interrupted else []
+                work.journal.commit([Resumed(attempt), *again])
             return
         if view.open_calls:
             ToolRound(work, toolbox).abandon()
+        if progress and progress.was_refused:
+            work.journal.commit([Withdrawn()], [work.journal.event("context.withdrawn")])
         event = asked(run, attempt, view, now, work.agent.context.workspace_instructions)
         returned = [work.store.warmth.end_wait(run.session, now)] if run.is_chat else []
         open_turn(work, toolbox, event, returned)
@@ -83,7 +82,8 @@ class Loop:
         except ProviderFault as fault:
             self._recover(fault)
         else:
-            self.faults = self._overflows = 0
+            self._work.retries.clear()
+            self._overflows = 0
 
     def _recover(self, fault: ProviderFault) -> None:
         work = self._work
@@ -92,12 +92,14 @@ class Loop:
         if fault.kind == "too_long" and self._overflows < OVERFLOWS:
             self._overflows += 1
         elif fault.kind == "too_long":
+            work.journal.commit([Rejected()])
             raise Halt(Failure("context", str(fault)))
         elif fault.kind == "credentials":
             raise Halt(Failure("credentials", str(fault)))
-        elif fault.kind in ("transient", "overloaded", "rate_limit"):
-            self._back_off(fault)
+        elif fault.passes:
+            work.retries.after(fault)
         elif not repair(work, self._repairs(fault)):
+            work.journal.commit([Rejected()])
             raise Halt(Failure("provider", str(fault)))
 
     def _repairs(self, fault: ProviderFault) -> list[Edited]:
@@ -105,19 +107,3 @@ class Loop:
         if fault.kind == "attachment":
             return without_refused_media(view, self._work.agent.context)
         return without_any_thinking(view, "rejected") if fault.kind == "stale_thinking" else []
-
-    def _back_off(self, fault: ProviderFault) -> None:
-        work = self._work
-        self.faults += 1
-        patience = RATE_LIMIT_PATIENCE if fault.kind == "rate_limit" else 1
-        if self.faults >= work.runtime.settings.provider_attempts * patience:
-            raise Halt(Failure("provider", f"{fault} ({self.faults} attempts)"))
-        longest = min(LONGEST_BACKOFF_SECONDS, FIRST_BACKOFF_SECONDS * 2 ** (self.faults - 1))
-        seconds = longest * random.uniform(0.5, 1)
-        if fault.retry_after > 0:
-            seconds = min(fault.retry_after, LONGEST_RETRY_AFTER_SECONDS)
-        if fault.kind != "transient":
-            # It is every worker's trouble, and the next reservation waits it out.
-            work.store.db.run(work.store.budgets.back_off(work.model.name, seconds))
-        else:
-            work.control.sleep("provider", seconds)

@@ -1,4 +1,4 @@
-"""The three ways in which a run leaves its loop early."""
+"""The ways in which a run leaves its loop early."""
 
 from __future__ import annotations
 
@@ -11,6 +11,13 @@ class Halt(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.kind)
         self.failure = failure
+
+
+class MissingCode(Halt):
+    """This worker lacks something that the run needs. Another worker may have it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Failure("configuration", message))
 
 
 class Pause(Exception):

@@ -79,8 +79,9 @@ class Rewriter:
             self.edits = self.engine.events(rewrite, None, 0.0)
         elif rewrite:
             usd, paused = 0.0, breaker_is_open(work.view, COMPACTION, now)
-            if work.agent.context.compaction.enabled and not paused:
-                text, usd, error = self._summariser.summarise(rewrite.leaving)
+            is_needed = self.engine.must_shrink and work.control.lease is not None
+            if work.agent.context.compaction.enabled and (is_needed or not paused):
+                text, usd, error = self._summariser.summarise(rewrite.leaving, is_needed=is_needed)
                 edits = self.engine.events(rewrite, text, usd) if text else []
                 if sum(step.freed_tokens for step in edits) > 0:
                     self.edits, outcomes[COMPACTION] = edits, None
@@ -119,7 +120,8 @@ class Rewriter:
     ) -> tuple[list[LayerTried], list[Event]]:
         work, event = self._work, self._work.journal.event
         tried, reports = [], []
-        for layer, error in outcomes.items():
+        for layer, said in outcomes.items():
+            error = said and work.runtime.redactor.error(said)
             breaker = work.view.breakers.get(layer)
             failures = breaker.failures if breaker else 0
             if error or failures:

@@ -6,7 +6,7 @@ import logging
 from functools import partial
 
 from warmfront.shared.errors import Failure
-from warmfront.shared.log import Call, Edited, Replied
+from warmfront.shared.log import Call, Edited, Rejected, Replied
 from warmfront.shared.messages import Prefix
 from warmfront.shared.policies import TTL_SECONDS
 from warmfront.shared.store.connection import Op
@@ -16,11 +16,11 @@ from warmfront.workers.cache.diagnosis import Break, diagnose, fingerprint
 from warmfront.workers.cache.prefixes import shared_prefixes, usage_key
 from warmfront.workers.cache.retention import UNREAD_WRITES, ping_interval
 from warmfront.workers.caching import CachePlan, markers_for, plan_cache
-from warmfront.workers.context.repairs import without_any_thinking
+from warmfront.workers.context.repairs import without_any_thinking, without_excess_media
 from warmfront.workers.deltas import Deltas
 from warmfront.workers.explicit.calling import send_cached
 from warmfront.workers.outcomes import Halt
-from warmfront.workers.providers.base import Request
+from warmfront.workers.providers.base import Request, with_legal_calls
 from warmfront.workers.rewriting import Rewriter, edit_reports
 from warmfront.workers.work import Work
 
@@ -34,10 +34,12 @@ def take_step(work: Work, overflows: int) -> None:
     same_model = last is None or (last.model, last.provider) == (model.name, model.provider)
     if not same_model:
         repair(work, without_any_thinking(view, "model_changed"))
+    repair(work, without_excess_media(view, agent.context, model.media))
     plan = plan_cache(work, now)
     rewriter = Rewriter(work, now, warm=plan.warm, ttl=plan.ttls.own, overflows=overflows)
     rewriter.rewrite_if_due()
     if overflows and not rewriter.edits:
+        work.journal.commit([Rejected()])
         why = "nothing more can be cut" if agent.context.editing else "editing is off"
         raise Halt(Failure("context", f"The prompt is too long for {model.name}, and {why}."))
 
@@ -72,8 +74,9 @@ def take_step(work: Work, overflows: int) -> None:
     )
     details = {"refusal": completion.detail} if completion.detail else {}
     found = _diagnose(work, call, markers, plan, completion.miss_reason)
+    blocks = with_legal_calls(completion.blocks, view.entries)
     work.journal.commit(
-        [Replied(() if completion.stop == "refused" else completion.blocks, completion.stop, call)],
+        [Replied(() if completion.stop == "refused" else blocks, completion.stop, call)],
         before=deltas.rest(),
         after=[
             answer.settlement(cold=not plan.warm, context=metrics, **details),
@@ -132,6 +135,6 @@ def _diagnose(
 def _break_report(work: Work, found: Break) -> list[Op]:
     event, run = work.journal.event("cache.break", **found._asdict()), work.run
     return [
-        work.store.jobs.publish(run.job, [event], run.session),
+        work.store.events.publish(run.job, [event], run.session),
         work.store.warmth.record_break(run.job, event),
     ]

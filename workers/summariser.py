@@ -20,6 +20,7 @@ from warmfront.workers.work import Work
 OUTPUT_HEADROOM = 4
 """Over the expected length, for thinking and for a model that runs long."""
 FITS = 0.8
+HOLD_BACK = ("rate_limit", "overloaded")
 
 
 class Summary(NamedTuple):
@@ -44,13 +45,16 @@ class Summariser:
     def usd(self, tokens: int) -> float:
         return self._routes(tokens)[0][0]
 
-    def summarise(self, leaving: Sequence[Entry]) -> Summary:
-        usd, error = 0.0, "No model's window holds the text to summarise."
+    def summarise(self, leaving: Sequence[Entry], *, is_needed: bool) -> Summary:
+        """One that `is_needed` raises a fault that will pass, so that the run waits for it."""
+        usd, error, passing = 0.0, "No model's window holds the text to summarise.", None
         for request, ceiling, strict in self._attempts(leaving):
             try:
-                answer = calls.call(self._work, request, "summary", ceiling)
+                answer = calls.call(self._work, request, "summary", ceiling, can_wait=is_needed)
             except ProviderFault as fault:
-                error = str(fault)
+                error, passing = str(fault), fault if fault.passes else passing
+                if fault.endpoint and (fault.retry_after or fault.kind in HOLD_BACK):
+                    self._work.retries.hold_all_back(fault)
                 continue
             calls.settle(self._work, answer.reservation, answer.settlement())
             usd += answer.usd
@@ -59,6 +63,8 @@ class Summariser:
             if stop == "end" and not problem:
                 return Summary(text, usd)
             error = problem if stop == "end" and problem else f"The summary ended in {stop}."
+        if passing and is_needed:
+            raise passing
         return Summary(None, usd, error)
 
     def _routes(self, tokens: int) -> list[tuple[float, Model | None]]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import logging
+import random
 import traceback
 from typing import Any
 
 from warmfront.monitoring.spans import run_span
 from warmfront.shared.errors import Failure, StoreUnavailable, WarmfrontError
+from warmfront.shared.redaction import Redactor
 from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import Op
 from warmfront.shared.store.runs import Lease
@@ -15,7 +17,7 @@ from warmfront.shared.text import shorten, well_formed
 from warmfront.shared.work import Outcome
 from warmfront.workers.control import Control
 from warmfront.workers.loop import Loop
-from warmfront.workers.outcomes import Halt, LeaseLost, Pause
+from warmfront.workers.outcomes import Halt, LeaseLost, MissingCode, Pause
 from warmfront.workers.runtime import Runtime
 from warmfront.workers.work import Work
 
@@ -54,19 +56,27 @@ def _attempt(
     """The run's new state, and the operations that store it."""
     runs, run = runtime.store.runs, lease.run
     work: Work | None = None
-    loop: Loop | None = None
     try:
         work = Work(runtime, lease.assignment, control)
         work.code = runtime.code.find(run, work.agent)
-        loop = Loop(work, lease)
-        outcome = loop.run()
+        outcome = Loop(work, lease).run()
     except LeaseLost:
         return "superseded", []
     except Pause as pause:
         if work:
             work.journal.close(will_return=True)
-        limits = {"limit_seconds": control.seconds_left, "faults": loop.faults if loop else 0}
-        return "waiting", [runs.park(lease, pause.reason, pause.seconds, **limits)]  # type: ignore[arg-type]
+        limit, trouble = control.seconds_left, work.retries.trouble if work else None
+        parking = runs.park(
+            lease, pause.reason, pause.seconds, limit_seconds=limit, trouble=trouble
+        )
+        return "waiting", [parking]
+    except MissingCode as missing:
+        # In a rolling upgrade, the next worker to take the run may be a newer one.
+        settings = runtime.settings
+        patience = settings.upgrade_patience_seconds if settings.redis_url else 0
+        if runs.decline(lease, runtime.keeper.name, patience):
+            return "waiting", [runs.park(lease, "upgrade", random.uniform(0.1, 1))]
+        outcome = Outcome(failure=missing.failure)
     except Halt as halt:
         outcome = Outcome(failure=halt.failure)
     except StoreUnavailable:
@@ -74,7 +84,7 @@ def _attempt(
     except WarmfrontError as error:
         outcome = Outcome(failure=Failure("configuration", well_formed(str(error))))
     except BaseException as error:  # A user's layer that exits must not leave the run leased.
-        work, outcome = None, Outcome(failure=_unexpected(error, run.label))
+        work, outcome = None, Outcome(failure=_unexpected(error, run.label, runtime.redactor))
 
     if outcome.failure and outcome.failure.worth_retrying and lease.retried < run.retries:
         seconds = min(LONGEST_RETRY_SECONDS, 0.5 * 2**lease.retried)
@@ -93,6 +103,7 @@ def log_unexpected(error: BaseException, label: str) -> None:
     logger.error("Unexpected %s in %s\n%s", type(error).__name__, label, frames)
 
 
-def _unexpected(error: BaseException, label: str) -> Failure:
+def _unexpected(error: BaseException, label: str, redactor: Redactor) -> Failure:
     log_unexpected(error, label)
-    return Failure("internal", shorten(well_formed(f"{type(error).__name__}: {error}"), 1_000))
+    said = redactor.error(well_formed(f"{type(error).__name__}: {error}")[:2_000])
+    return Failure("internal", shorten(said, 1_000))

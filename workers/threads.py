@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import os
 import queue
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
+
+from warmfront.workers.event_loops import EventLoops
 
 IDLE_SECONDS = 30
 T = TypeVar("T")
@@ -27,7 +27,7 @@ class DaemonPool:
         self._work: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
         self._lock = threading.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self.loops = EventLoops()
         self._workers = 0
 
     def enter(self) -> None:
@@ -42,9 +42,7 @@ class DaemonPool:
                 return
             while self._idle.acquire(blocking=False):
                 self._work.put(None)
-            if loop := self._loop:
-                self._loop = None
-                loop.call_soon_threadsafe(loop.stop)
+            self.loops.stop()
 
     def submit(self, function: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
@@ -52,16 +50,6 @@ class DaemonPool:
         if not self._idle.acquire(blocking=False):
             threading.Thread(target=self._serve, name="warmfront-call", daemon=True).start()
         return future
-
-    def submit_coroutine(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-        """All coroutines share one loop, so async tools can keep clients between calls."""
-        with self._lock:
-            if self._loop is None:
-                self._loop = asyncio.new_event_loop()
-                threading.Thread(
-                    target=_serve_loop, args=[self._loop], name="warmfront-async", daemon=True
-                ).start()
-            return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def _serve(self) -> None:
         while self._serve_one():
@@ -87,14 +75,6 @@ def _run(future: Future[T], function: Callable[[], T]) -> None:
             future.set_result(function())
         except BaseException as error:
             future.set_exception(error)
-
-
-def _serve_loop(loop: asyncio.AbstractEventLoop) -> None:
-    while not loop.is_closed():
-        # A tool that raises one of these stops the loop, which the other tools still need.
-        with contextlib.suppress(SystemExit, KeyboardInterrupt):
-            loop.run_forever()
-            loop.close()
 
 
 POOL = DaemonPool()

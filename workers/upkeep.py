@@ -11,6 +11,7 @@ from functools import partial
 
 from warmfront.shared.catalogue import DAY_SECONDS
 from warmfront.shared.errors import WarmfrontError
+from warmfront.shared.store.watchdog import Watchdog
 from warmfront.workers.explicit import release
 from warmfront.workers.keepalive import tend
 from warmfront.workers.outcomes import Pause
@@ -21,6 +22,7 @@ from warmfront.workers.threads import POOL
 RENEW_SECONDS = 0.5
 SWEEP_SECONDS = 0.25
 TIMERS_SECONDS = 1.0
+PACK_SECONDS = 2.0
 RETENTION_SECONDS = 10.0
 TIMERS_AT_ONCE = 50
 DELETIONS_AT_ONCE = 200
@@ -33,13 +35,18 @@ class Upkeep:
         self._runtime = runtime
         self._stopped = threading.Event()
         self._threads: list[threading.Thread] = []
+        self._watchdog: Watchdog | None = None
         self.renewed_at = 0.0
         """When Redis last confirmed this worker's leases, by the monotonic clock."""
 
     def start(self, *others: Callable[[], None]) -> None:
         """`others` are done as often as the sweep."""
+        runtime = self._runtime
+        self._watchdog = runtime.store.workers.start_watchdog(
+            runtime.queue, runtime.keeper.name, runtime.settings.blocked_seconds
+        )
         self._renew()
-        chores = [(self._renew, RENEW_SECONDS)]
+        chores = [(self._renew, RENEW_SECONDS), (runtime.store.events.pack_ended, PACK_SECONDS)]
         chores += [(chore, SWEEP_SECONDS) for chore in (self._sweep, *others)]
         # On a clock of the user's, the user says when time has passed.
         if self._runtime.clock is time.time:
@@ -66,6 +73,8 @@ class Upkeep:
         release.release_before_stopping(self._runtime)
         for thread in self._threads:
             thread.join(1)
+        if self._watchdog:
+            self._watchdog.close()
 
     def run_due(self) -> None:
         self._run_timers()
@@ -87,6 +96,8 @@ class Upkeep:
 
     def _renew(self) -> None:
         self._runtime.keeper.renew()
+        if self._watchdog:
+            self._watchdog.beat()
         self.renewed_at = time.monotonic()
 
     def _sweep(self) -> None:
@@ -98,15 +109,18 @@ class Upkeep:
         store, days = self._runtime.store, self._runtime.settings.retention_days
         take_turn = partial(store.workers.take_turn, every_seconds=RETENTION_SECONDS * 0.9)
         if take_turn("idle-budgets"):
-            store.budgets.forget_idle(time.time() - 2 * DAY_SECONDS)
-        if days is None or not take_turn("retention"):
-            return
-        before = time.time() - days * DAY_SECONDS
+            store.budgets.forget_idle(store.db.now() - 2 * DAY_SECONDS)
+        for owner in self._runtime.owners:
+            if days is not None and take_turn(f"retention:{owner}"):
+                self._delete_history(owner, store.db.now() - days * DAY_SECONDS)
+
+    def _delete_history(self, owner: str, before: float) -> None:
+        store = self._runtime.store
         while not self._stopped.is_set():
-            jobs = store.jobs.ended_before(before, DELETIONS_AT_ONCE)
+            jobs = store.jobs.ended_before(owner, before, DELETIONS_AT_ONCE)
             if not sum(map(store.jobs.delete, jobs)):
                 break
-        for session in store.sessions.idle_since(before, 10 * DELETIONS_AT_ONCE):
+        for session in store.sessions.idle_since(owner, before, 10 * DELETIONS_AT_ONCE):
             store.sessions.delete_if_jobless(session)
 
 

@@ -6,16 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import ValidationError
+
 from warmfront.shared.budget import Scope
+from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.scopes import scopes_of
 from warmfront.shared.store.ledger import Payer
 from warmfront.shared.store.runs import Assignment
+from warmfront.shared.text import well_formed
 from warmfront.workers.code import AgentCode
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.view import View
 from warmfront.workers.control import Control
 from warmfront.workers.journal import Journal
+from warmfront.workers.outcomes import MissingCode
 from warmfront.workers.providers.base import Request
+from warmfront.workers.retries import Retries
 from warmfront.workers.runtime import Runtime
 
 
@@ -30,8 +36,13 @@ class Work:
         runtime, job = self.runtime, self.assignment.job
         self.store = runtime.store
         self.run = run = self.assignment.run
-        self.agent = runtime.library.agent(run.agent)
-        self.model = runtime.catalogue[self.agent.model]
+        try:
+            self.agent = runtime.library.agent(run.agent, job.settings.get("/".join(run.code)))
+            self.model = runtime.catalogue[self.agent.model]
+        except (InvalidRequest, ValidationError) as error:
+            raise MissingCode(well_formed(str(error))) from None
+        in_pipeline = job.kind == "pipeline"
+        self.retries = Retries(self.store, runtime.settings, self.control, in_pipeline=in_pipeline)
         self.journal = Journal(runtime, run, self.control.lease)
         self.payer = Payer(run.job, run.step, run.id, run.session, run.agent_name, job.tenant)
         self.scopes: list[Scope] = scopes_of(

@@ -35,6 +35,7 @@ def converse(
         terminal.note(f"Session {session.id} with {agent.name}. Ctrl-D leaves it.", "dim")
 
         def turns() -> Iterator[Job]:
+            session.exists()  # It refuses a session of another tenant or agent.
             # New messages would only queue behind a turn that was left unfinished.
             yield from map(client.job, client.store.sessions.open_jobs(session.id))
             yield from map(session.send, _messages())

@@ -15,6 +15,7 @@ from warmfront.orchestrator.client import Client
 from warmfront.orchestrator.files.definitions import Loaded, read_definition
 from warmfront.orchestrator.files.modules import defined_in
 from warmfront.orchestrator.plan import cast_of
+from warmfront.orchestrator.resuming import SETTINGS
 from warmfront.shared import limits
 from warmfront.shared.agent import Agent, schema_of
 from warmfront.shared.catalogue import Catalogue
@@ -83,7 +84,7 @@ def needs_code(definition: Agent | Pipeline) -> bool:
 
 
 def with_functions(stored: Agent | Pipeline, loaded: Loaded | None) -> Agent | Pipeline:
-    """The job as it was submitted, with today's functions. Other edits of its file do not count."""
+    """The job as it was submitted, with today's functions and settings. Its prompts stay."""
     known = list(_with_delegates(cast_of(loaded.definition))) if loaded else []
 
     def function_for(wanted: C, agent: Agent, offered: Iterable[C]) -> C:
@@ -96,6 +97,8 @@ def with_functions(stored: Agent | Pipeline, loaded: Loaded | None) -> Agent | P
                 f"The job's agent {agent.name!r} needs {wanted.name!r}, and {source}. Nothing was "
                 "changed. Name the file that defines the job: --file FILE or --file app.py:NAME."
             )
+        if isinstance(wanted, Tool) and isinstance(found[0], Tool):
+            wanted = wanted.no_laxer_than(found[0])
         return wanted.model_copy(update={"function": found[0].function})
 
     def bound(agent: Agent) -> Agent:
@@ -104,6 +107,9 @@ def with_functions(stored: Agent | Pipeline, loaded: Loaded | None) -> Agent | P
         layers = [layer for one in namesakes for layer in one.context.layers]
         own_layers = tuple(function_for(one, agent, layers) for one in agent.context.layers)
         outputs = (one.output for one in namesakes if one.output)
+        if len({one.model_dump_json(include=set(SETTINGS)) for one in namesakes}) == 1:
+            agent = agent.replace(**{name: getattr(namesakes[0], name) for name in SETTINGS})
+            own_layers = tuple(agent.context.layers)
         return agent.replace(
             tools=[function_for(tool, agent, tools) for tool in agent.tools],
             context=agent.context.model_copy(update={"layers": own_layers}),

@@ -87,7 +87,7 @@ class Progress:
         # In this order, an ended record and no events mean that every event has been read.
         self.record = self._store.jobs.get(self._job)
         wait = 0 if self.record.ended_at else REDRAW_SECONDS
-        events = self._store.jobs.events(self._job, self._after, wait)
+        events = self._store.events.read(self._job, self._after, wait)
         for event in events:
             self._after = event.id
             if event.step:

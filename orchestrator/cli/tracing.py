@@ -41,7 +41,7 @@ def print_trace(id: str, step: str | None, *, is_session: bool, as_json: bool) -
 
 def _pages_so_far(store: Store, job: str) -> Iterator[list[Event]]:
     after = "0"
-    while page := store.jobs.events(job, after):
+    while page := store.events.read(job, after):
         yield page
         after = page[-1].id
 

@@ -15,6 +15,11 @@ from warmfront.shared.text import shorten
 
 SEPARATORS = ",;\t|"
 _HEADER_FIRST = "The first line must name the columns: remove any title above it."
+_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?-?\d[\d.,' ]{0,30} ?[$€£¥%]?\)?")
+_TOTAL = re.compile(
+    r"(?i)(?:(?:grand |sub-? ?)?total(?:s|e|es)?|sum|summe|gesamt\w*|totaal|合計|合计)"
+    r"(?: \(.*\)| amount| general)?:?"
+)
 
 Row = tuple[int, list[str]]
 """The line on which it begins, and its cells."""
@@ -34,7 +39,36 @@ def read_table(path: Path) -> list[dict[str, str]]:
     name, count = Counter(filter(None, names)).most_common(1)[0]
     if count > 1:
         raise Place(path, line).error(f"{count} columns are named {name!r}.")
-    return [_record(names, cells, Place(path, at), line) for at, cells in rows]
+    records = {at: _record(names, cells, Place(path, at), line) for at, cells in rows}
+    if at := next(_totals(records), None):
+        raise Place(path, at).error(
+            "This line holds totals of the lines above it, and would run as an item. Remove it."
+        )
+    return list(records.values())
+
+
+def _totals(records: dict[int, dict[str, str]]) -> Iterator[int]:
+    """The lines that say that they are totals, or that have no label and add the others up."""
+    sums: Counter[str] = Counter()
+    for above, (line, record) in enumerate(records.items()):
+        numbers = {name: _amount(cell) for name, cell in record.items() if _NUMBER.fullmatch(cell)}
+        texts = [cell for name, cell in record.items() if cell and name not in numbers]
+        adds_up = above > 1 and any(n and n == sums[name] for name, n in numbers.items())
+        label, *_ = record.values()
+        has_gaps = not all(record.values())
+        if len(texts) == 1 and _TOTAL.fullmatch(texts[0]):
+            if above and numbers and (adds_up or has_gaps or above == len(records) - 1):
+                yield line
+        elif adds_up and above == len(records) - 1 and not (texts or label):
+            yield line
+        sums.update(numbers)
+
+
+def _amount(cell: str) -> int:
+    """In hundredths, with a comma or a point before up to two decimals."""
+    whole, cents = re.fullmatch(r"(.*?)(?:[.,](\d{1,2})\D*)?", cell).groups("")  # type: ignore[union-attr]
+    amount = int(re.sub(r"\D", "", whole) or 0) * 100 + int(cents.ljust(2, "0"))
+    return -amount if "-" in cell or "(" in cell else amount
 
 
 def _separator(text: str, path: Path) -> str:

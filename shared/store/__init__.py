@@ -8,6 +8,7 @@ from collections.abc import Callable
 from warmfront.shared.store.blobs import Blobs
 from warmfront.shared.store.budgets import Budgets
 from warmfront.shared.store.connection import Connection
+from warmfront.shared.store.events import Events
 from warmfront.shared.store.jobs import Jobs
 from warmfront.shared.store.ledger import Ledger
 from warmfront.shared.store.pipelines import Pipelines
@@ -21,12 +22,14 @@ class Store:
     """One Redis, by subject. Methods that return an `Op` do nothing until `db.run` gets it."""
 
     def __init__(
-        self, url: str, patience_seconds: float = 60, clock: Callable[[], float] = time.time
+        self, url: str, patience_seconds: float = 60, clock: Callable[[], float] | None = None
     ) -> None:
+        """With no clock, budgets go by Redis's own."""
         self.db = db = Connection(url, patience_seconds)
-        self.clock = clock
+        self.clock = clock or time.time
         self.blobs = Blobs(db)
         self.budgets = Budgets(db, clock)
+        self.events = Events(db)
         self.jobs = Jobs(db)
         self.ledger = Ledger(db)
         self.pipelines = Pipelines(db)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import bisect
-import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, cast
 
 from msgspec import Struct
 
-from warmfront.shared.budget import Scope, ScopeKind
+from warmfront.shared.budget import TENANT_SEPARATOR, Scope, ScopeKind
 from warmfront.shared.errors import Failure
 from warmfront.shared.events import Event
 from warmfront.shared.store import ledger
@@ -29,7 +28,13 @@ class Reservation:
     kind: CallKind
     tokens: int
     usd: float
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    id: str
+    endpoint: str = ""
+    """The account and the model, whose troubles hold the call back."""
+    usd_per_output: float = 0
+    output: int = 0
+    top_rate: int = 0
+    """These three bound the output of a call whose worker dies, by the time that passed."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Obstacle:
     kind: Literal["lost", "backoff", "held", "spent"]
     wait_seconds: float = 0
     failure: Failure | None = None
+    """Of spending, unless the run is to wait for the window."""
 
 
 class BudgetUse(Struct, frozen=True):
@@ -68,9 +74,12 @@ def fullest_first(uses: Sequence[BudgetUse]) -> list[BudgetUse]:
 
 
 class Budgets:
-    def __init__(self, db: Connection, clock: Callable[[], float]) -> None:
+    def __init__(self, db: Connection, clock: Callable[[], float] | None) -> None:
         self._db = db
         self._clock = clock
+        # A clock that is moved by hand must not move the windows of those who go by the real one.
+        self._kind = "clocked-budget" if clock else "budget"
+        self._index = key("index", "budgets")
 
     def reserve(self, wanted: Reservation, token: str | None) -> Obstacle | None:
         """With a token, only while it is the lease on the paying run."""
@@ -85,14 +94,19 @@ class Budgets:
             session=payer.session,
             model=wanted.model,
             kind=wanted.kind,
+            endpoint=wanted.endpoint,
+            output=(wanted.output, wanted.top_rate, wanted.usd_per_output * NANO),
             minute=self._minute(),
             amounts=_amounts(wanted.tokens, wanted.usd),
-            scopes=[_for_lua(scope) for scope in wanted.scopes],
-            accounts=ledger.accounts(payer, wanted.model, wanted.kind, self._clock()),
+            scopes=[_for_lua(scope, self._kind) for scope in wanted.scopes],
+            accounts=ledger.accounts(payer, wanted.model, wanted.kind),
         )
         if not answer:
             return None
         kind = answer[0].decode()
+        if kind == "spent" and wanted.scopes[answer[1] - 1].waits and answer[5]:
+            # Nobody says when a given clock moves, so it is looked at often.
+            return Obstacle(kind, 1 if self._clock else max(1, answer[5] * 60 - self._db.now()))
         if kind == "spent":
             needed = {"tokens": wanted.tokens, "usd": wanted.usd}
             return Obstacle(kind, failure=_exceeded(wanted.scopes, answer, needed))
@@ -115,48 +129,59 @@ class Budgets:
             amounts=_amounts(tokens, usage.usd),
             counters=ledger.counters(usage),
             reports=[pack(report) for report in reports],
+            answered=None if seconds is None else reservation.endpoint,
             latency=None if seconds is None else bisect.bisect_left(LATENCY_BUCKETS, seconds),
             elapsed_ms=milliseconds(seconds),
         )
 
     def exhausted(self, scopes: Sequence[Scope]) -> Failure | None:
         """The cap, if any, that has nothing left."""
-        listed = [_for_lua(scope) for scope in scopes]
+        scopes = [scope for scope in scopes if not scope.waits]
+        listed = [_for_lua(scope, self._kind) for scope in scopes]
         answer = self._db.one("check_budget", scopes=listed, minute=self._minute())
         return _exceeded(scopes, answer) if answer and answer[0] == b"spent" else None
 
     @staticmethod
-    def back_off(model: str, seconds: float) -> Op:
-        """Hold every worker's calls to this model back."""
-        return op("back_off", model=model, wait_ms=milliseconds(max(seconds, 0.001)))
+    def tighten(reservation: Reservation, tokens: int, usd: float) -> Op:
+        """The provider has counted the prompt, so this is the most if the worker dies."""
+        return op("tighten", id=reservation.id, amounts=_amounts(tokens, usd))
+
+    @staticmethod
+    def back_off(endpoint: str, seconds: float) -> Op:
+        """Hold every worker's calls to this endpoint back."""
+        return op("back_off", endpoint=endpoint, wait_ms=milliseconds(max(seconds, 0.001)))
+
+    def record_fault(self, endpoint: str, run: str) -> bool:
+        """Whether it is the first since a call succeeded. Faults of several runs make an outage."""
+        return bool(self._db.one("record_fault", endpoint=endpoint, run=run))
 
     def in_use(self, limit: int = 1000) -> list[BudgetUse]:
         """The scopes with spending in the last day, most recent first."""
-        index = key("index", "budgets")
-        names = [name.decode() for name in self._db.command("ZREVRANGE", index, 0, limit - 1)]
-        minute = self._minute()
-        rows = self._db.run(*(op("read_budget", key=name, minute=minute) for name in names))
+        names = [name.decode() for name in self._db.command("ZREVRANGE", self._index, 0, limit - 1)]
+        minutes = ((self._minute() or 0) if "clocked" in n.split(":")[1] else None for n in names)
+        reads = (op("read_budget", key=n, minute=at) for n, at in zip(names, minutes, strict=True))
+        rows = self._db.run(*reads)
         return [_use(name, row) for name, row in zip(names, rows, strict=True) if row]
 
     def forget_idle(self, before: float) -> None:
-        self._db.command("ZREMRANGEBYSCORE", key("index", "budgets"), 0, before * 1000)
+        self._db.command("ZREMRANGEBYSCORE", self._index, 0, before * 1000)
 
-    def _minute(self) -> int:
-        return int(self._clock() // 60)
+    def _minute(self) -> int | None:
+        return int(self._clock() // 60) if self._clock else None
 
 
 def _amounts(tokens: int, usd: float) -> dict[str, int]:
     return {"tokens": tokens, "usd": round(usd * NANO)}
 
 
-def _for_lua(scope: Scope) -> dict[str, Any]:
+def _for_lua(scope: Scope, kind: str) -> dict[str, Any]:
     caps = []
     for name, cap in scope.caps.items():
         unit, _, window = name.split("_")
         caps.append((unit, window, float(round(cap * NANO) if unit == "usd" else cap)))
     if scope.kind in ("run", "job"):
         return {"key": key(scope.kind, scope.name), "caps": caps}
-    name = key("budget", f"{scope.kind}:{scope.name}")
+    name = key(kind, f"{scope.kind}:{scope.name}")
     return {"key": name, "caps": caps, "rolling": True, "stated": pack(scope.caps)}
 
 
@@ -181,11 +206,15 @@ def _exceeded(
     _, number, unit, window, spent, minute = answer
     scope, unit = scopes[number - 1], unit.decode()
     cap = f"{unit}_per_{window.decode()}"
+    extra: dict[str, Any] = {}
     used = spent / NANO if unit == "usd" else spent
 
     def shown(amount: float) -> str:
         return f"${amount:,.4f}" if unit == "usd" else f"{amount:,.0f} tokens"
 
+    if scope.kind == "default":
+        agent, _, tenant = scope.name.partition(TENANT_SEPARATOR)
+        scope, extra = Scope("agent", agent, scope.caps), {"tenant": tenant or None}
     whose = f"the {scope.kind}" if scope.kind in ("run", "job", "deployment") else scope.kind
     whose += "" if whose.startswith("the ") else f" {scope.name!r}"
     message = f"The {cap} cap of {whose} is {shown(scope.caps[cap])}, with {shown(used)} used"
@@ -198,4 +227,4 @@ def _exceeded(
         remedy = "raise WARMFRONT_BUDGET" if scope.kind == "deployment" else "give a larger budget"
         message += f"Waiting will not free enough: {remedy} and resume, or lower max_tokens."
     details = {"scope": scope.kind, "name": scope.name, "cap": cap, "limit": scope.caps[cap]}
-    return Failure("budget", message, {**details, "used": used, "frees_at": frees_at})
+    return Failure("budget", message, {**details, **extra, "used": used, "frees_at": frees_at})

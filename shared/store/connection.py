@@ -6,6 +6,7 @@ import hashlib
 import logging
 import threading
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import resources
@@ -20,15 +21,17 @@ from redis.retry import Retry
 
 from warmfront.shared.errors import InvalidRequest, StoreFull, StoreUnavailable
 
-FORMAT = 1
+FORMAT = 2
 """The version of everything that is stored: keys, log events, job records and blobs."""
 
+HOLDER_CHARS = 12
+
 _FILES = ("prelude", "blobs", "runs", "jobs", "sessions", "budgets", "warmth", "explicit", "upkeep")
-_SCRIPT = f"local FORMAT = '{FORMAT}'\n" + "\n".join(
+_SCRIPT = f"local FORMAT, HOLDER_CHARS = '{FORMAT}', {HOLDER_CHARS}\n" + "\n".join(
     (resources.files(__package__) / "lua" / f"{name}.lua").read_text("utf-8") for name in _FILES
 )
 _SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
-_REFUSALS = ("REPEATED", "CONFLICT", "CLOSED", "FOREIGN", "SUPERSEDED")
+_REFUSALS = ("REPEATED", "CONFLICT", "CLOSED", "FOREIGN", "STRANGER", "SUPERSEDED")
 _PASSING = ("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED")
 SOCKET_TIMEOUT_SECONDS = 10
 LONGEST_SECONDS = 10**10
@@ -112,6 +115,8 @@ class Connection:
         self.waits_for_memory = False
         self.patience_seconds = patience_seconds
         self._closed = threading.Event()
+        self.holder = uuid.uuid4().hex[:HOLDER_CHARS]
+        """Begins the id of every lease, lock and reservation that is taken through it."""
         self.client = redis.Redis.from_pool(_pool_for(url))
 
     @property
@@ -119,6 +124,14 @@ class Connection:
         """The URL without credentials."""
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    def new_token(self) -> str:
+        return self.holder + uuid.uuid4().hex
+
+    def now(self) -> float:
+        """By Redis's clock, which all machines agree on."""
+        seconds, microseconds = self.patiently(lambda client: client.time())
+        return float(seconds + microseconds / 1e6)
 
     def check_format(self, patience_seconds: float | None = None) -> None:
         """Every batch checks it, and marks a Redis that has none, so an empty one will do."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from warmfront.shared.errors import Failure, InvalidRequest, NotFound, SessionClosed, StoreFull
 from warmfront.shared.events import Event
@@ -22,7 +22,7 @@ from warmfront.shared.store.connection import (
     unpack,
 )
 from warmfront.shared.store.keys import key
-from warmfront.shared.store.runs import Lease, changed_caps, seconds_in
+from warmfront.shared.store.runs import changed_caps, seconds_in
 from warmfront.shared.usage import Usage
 from warmfront.shared.work import (
     Approval,
@@ -59,8 +59,32 @@ class JobRecord(Struct, frozen=True):
         return ledger.total(self.spending)
 
 
+class Placement(NamedTuple):
+    """Where a new job runs and belongs, and what it may change of its session."""
+
+    queue: str
+    owner: str
+    """Whose retention applies to it."""
+    tenant_budget: dict[str, Any] | None = None
+    repin: bool = False
+
+
+def another_tenants(session: str | None) -> InvalidRequest:
+    return InvalidRequest(
+        f"Session {session!r} is another tenant's, or has none. Put the tenant's name in the id."
+    )
+
+
+def another_agents(session: str | None) -> InvalidRequest:
+    return InvalidRequest(
+        f"Session {session!r} is another agent's. Use another id, or pass repin=True to hand it "
+        "over with its history."
+    )
+
+
 def index_names(tenant: str | None, labels: Mapping[str, str]) -> list[str]:
-    names = [f"label={name}={value}" for name, value in labels.items()]
+    # No label holds a tab, so one stands for an "=" that is part of a label's name.
+    names = [f"label={name.replace('=', chr(9))}={value}" for name, value in labels.items()]
     return [*names, f"tenant={tenant}"] if tenant else names
 
 
@@ -68,30 +92,34 @@ class Jobs:
     def __init__(self, db: Connection) -> None:
         self._db = db
 
-    def create(self, job: JobSpec, queue: str, request: str, contents: Sequence[Op]) -> None:
+    def create(
+        self, job: JobSpec, placement: Placement, request: str, contents: Sequence[Op]
+    ) -> None:
         """Store the job with its contents, atomically. The same `request` again does nothing."""
+        chat = {"session": job.session, "tenant": job.tenant, "agent": job.name}
         record = op(
             "create_job",
             job=job.id,
             spec=pack(job),
             kind=job.kind,
-            queue=queue,
+            queue=placement.queue,
+            owner=placement.owner,
+            caps=None if placement.tenant_budget is None else pack(placement.tenant_budget),
             request=request,
-            session=job.session,
-            tenant=job.tenant,
+            **chat,
             indexes=["all", *index_names(job.tenant, job.labels)],
             timeout_ms=milliseconds(job.timeout_seconds),
         )
-        admit = op("admit", job=job.id, request=request, session=job.session, tenant=job.tenant)
+        admit = op("admit", job=job.id, request=request, repin=placement.repin, **chat)
         try:
             self._db.run(admit, record, *contents)
         except Refused as refusal:
             if str(refusal) == "CLOSED":
                 raise SessionClosed(f"Session {job.session!r} is closed.") from None
             if str(refusal) == "FOREIGN":
-                raise InvalidRequest(
-                    f"Session {job.session!r} is another tenant's. Put the tenant's name in the id."
-                ) from None
+                raise another_tenants(job.session) from None
+            if str(refusal) == "STRANGER":
+                raise another_agents(job.session) from None
             if str(refusal) == "CONFLICT":
                 raise InvalidRequest(
                     f"The idempotency key already belongs to job {job.id}, a different request."
@@ -128,8 +156,8 @@ class Jobs:
     def count(self, index: str = "all") -> int:
         return int(self._db.command("ZCARD", key("index", index)))
 
-    def ended_before(self, moment: float, limit: int) -> list[str]:
-        name = key("index", "ended")
+    def ended_before(self, owner: str, moment: float, limit: int) -> list[str]:
+        name = key("index", f"ended={owner}")
         found = self._db.command("ZRANGEBYSCORE", name, 0, moment * 1000, "LIMIT", 0, limit)
         return [job.decode() for job in found]
 
@@ -151,25 +179,6 @@ class Jobs:
 
     def has_ended(self, job: str) -> bool:
         return bool(self._db.command("HGET", key("job", job), "status") != b"running")
-
-    @staticmethod
-    def publish(
-        job: str, events: Sequence[Event], session: str | None = None, lease: Lease | None = None
-    ) -> Op:
-        """With a session, the events join its trace too. With a lease, only while that holds."""
-        fence = {"run": lease.run.id, "token": lease.token} if lease else {}
-        return op("publish", job=job, session=session, events=list(map(pack, events)), **fence)
-
-    def events(self, job: str, after: str = "0", wait_seconds: float = 0) -> list[Event]:
-        """The next page of events, waiting for one if asked to."""
-        block = max(1, round(wait_seconds * 1000)) if wait_seconds > 0 else None
-        streams = {key("events", job): after}
-        answer = self._db.patiently(lambda client: client.xread(streams, 1000, block))
-        return [
-            structs.replace(unpack(fields[b"e"], Event), id=position.decode())
-            for _, entries in answer
-            for position, fields in entries
-        ]
 
     def breaks(self, job: str) -> list[Event]:
         return [unpack(e, Event) for e in self._db.command("LRANGE", key("breaks", job), 0, -1)]
@@ -202,6 +211,9 @@ class Jobs:
                 f"Session {job.session!r} has gone on since job {job.id}. Send a new message."
             ) from None
         return bool(reopened)
+
+    def respecify(self, job: JobSpec) -> None:
+        self._db.one("respecify", job=job.id, spec=pack(job))
 
     def adopt(self, job: str, queue: str) -> bool:
         """Move a running job to this queue. False while its own still has a live worker."""

@@ -8,6 +8,7 @@ holds, can reach another's keys.
     steps:ID, lanes:ID      hashes: each step's state; the next run of each step to open
     runs:ID, open:ID        sets: all of the job's runs; those that have begun and not ended
     events:ID, breaks:ID    the job's event stream; its cache breaks
+    packed:ID, page:ID:N    an ended job's events, in compressed pages; to-pack lists those due
     approvals:ID            hash of pending approvals; decisions:ID holds the answers
     done:ID                 holds one item once the job has ended, for waiters to block on
     run:ID                  hash: spec, state, lease token, outcome, usage
@@ -17,7 +18,7 @@ holds, can reach another's keys.
     turns:ID, session-jobs:ID   its open runs, in order; its jobs
     blob:HASH               content stored once, kept while holders:HASH is not empty
     holds:OWNER             the blobs that a job or a session holds
-    index:NAME              jobs by time: all, ended, status=S, tenant=T, label=K=V; also sessions
+    index:NAME              jobs by time: all, ended=OWNER, status=S, tenant=T, label=K=V; sessions
     ledger:ACCOUNT          usage: total, job:ID, hour:N, agent:NAME, tenant:NAME
     budget:KIND:NAME        a scope's rolling windows
     reservations, reservation-expiry
@@ -25,7 +26,9 @@ holds, can reach another's keys.
     timers:QUEUE            sessions whose cache needs a decision, by the client's clock
     workers:QUEUE           live workers; private-queues lists the queues of embedded ones
     pulse                   when a worker last looked, which shows an outage of Redis
-    backoff:MODEL, chore:NAME, signal:NAME    short-lived flags
+    outage:ENDPOINT         the runs that have failed since a call succeeded, and the next probe
+    busy:HOLDER             set while a worker's watchdog vouches for it
+    backoff:ENDPOINT, chore:NAME, signal:NAME    short-lived flags
     warm:HASH, lead:HASH    a cached prefix; the run that is writing it
     habits:AGENT, waits:AGENT, tool-use:AGENT, prefix:HASH    what has been learned
     caches:ACCOUNT, cache:HASH, cache-holders:HASH    Gemini's explicit caches; who uses each

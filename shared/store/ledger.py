@@ -32,11 +32,14 @@ class Payer(NamedTuple):
     tenant: str | None = None
 
 
-def accounts(payer: Payer, model: str, kind: CallKind, now: float) -> list[tuple[Any, ...]]:
-    """Each as (key, field prefix, the key that must still exist, lifetime in milliseconds)."""
+def accounts(payer: Payer, model: str, kind: CallKind) -> list[tuple[Any, ...]]:
+    """Each as (key, field prefix, the key that must still exist, lifetime in milliseconds).
+
+    The number of the hour is added to the key of one with a lifetime.
+    """
     by_kind, by_model = f"|{kind}|", f"{model}|{kind}|"
     run, session = key("run", payer.run), key("session", payer.session)
-    hour = key("ledger", f"hour:{int(now // HOUR_SECONDS)}")
+    hour = key("ledger", "hour:")
     return [
         (key("ledger", "total"), by_model),
         (hour, by_kind, False, HOURS_KEPT * HOUR_SECONDS * 1000),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar, get_args
@@ -36,11 +35,9 @@ class Pipelines:
 
     def __init__(self, db: Connection) -> None:
         self._db = db
-        self.locker = uuid.uuid4().hex
-        """Begins each token, so that a worker can renew the locks that are its own."""
 
     def begin(self, job: str) -> Interlude | None:
-        token = self.locker + uuid.uuid4().hex
+        token = self._db.new_token()
         answer = self._db.one("begin_advance", job=job, token=token)
         if not answer:
             return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -16,6 +16,7 @@ from warmfront.shared.usage import Usage
 from warmfront.shared.work import JobSpec, Outcome, RunSpec, lane_id
 
 BATCH = 500
+COMPRESS_ABOVE_BYTES = 1_000
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,22 @@ class Assignment:
         return cls(unpack(run, RunSpec), unpack(job, JobSpec), changed_caps(budget))
 
 
+class Trouble(Struct, frozen=True):
+    """What the provider has done to a run since its last whole reply."""
+
+    faults: int = 0
+    strikes: int = 0
+    """Those that were paid for, or that came while other calls succeeded."""
+    seconds: float = 0
+
+
 @dataclass(frozen=True)
 class Lease:
     assignment: Assignment
     token: str
     attempt: int
     retried: int
-    faults: int
-    """Provider faults in a row, before this lease."""
+    trouble: Trouble
     elapsed_seconds: float
 
     @property
@@ -103,13 +112,14 @@ class Runs:
 
     def claim(self, run: str, queue: str) -> Lease | None:
         """Nothing, if the run is not due or another worker holds it."""
-        token = uuid.uuid4().hex
+        token = self._db.new_token()
         answer = self._db.one("claim", run=run, queue=queue, token=token)
         if not answer:
             return None
-        spec, job, budget, attempt, retried, faults, elapsed_ms = answer
+        spec, job, budget, attempt, retried, (faults, strikes, troubled_ms), elapsed_ms = answer
         assignment = Assignment.unpack(spec, job, budget)
-        return Lease(assignment, token, attempt, retried, faults, elapsed_ms / 1000)
+        trouble = Trouble(faults, strikes, troubled_ms / 1000)
+        return Lease(assignment, token, attempt, retried, trouble, elapsed_ms / 1000)
 
     @staticmethod
     def park(
@@ -118,7 +128,7 @@ class Runs:
         sleep_seconds: float | None,
         *,
         limit_seconds: float | None = None,
-        faults: int = 0,
+        trouble: Trouble | None = None,
         retry: bool = False,
     ) -> Op:
         return op(
@@ -128,9 +138,14 @@ class Runs:
             reason=reason,
             sleep_ms=milliseconds(sleep_seconds),
             limit_ms=milliseconds(limit_seconds),
-            faults=faults,
+            trouble=trouble and (trouble.faults, trouble.strikes, milliseconds(trouble.seconds)),
             retry=retry,
         )
+
+    def decline(self, lease: Lease, worker: str, patience_seconds: float) -> bool:
+        """Whether another worker, live now or soon, may have what this one lacks for the run."""
+        run, patience_ms = lease.run.id, milliseconds(patience_seconds)
+        return bool(self._db.one("decline", run=run, worker=worker, patience_ms=patience_ms))
 
     @staticmethod
     def finish(lease: Lease, outcome: Outcome, *, in_chord: bool) -> Op:
@@ -138,7 +153,7 @@ class Runs:
             "finish",
             run=lease.run.id,
             token=lease.token,
-            outcome=pack(outcome),
+            outcome=_compressed(outcome),
             failure=outcome.failure and pack(outcome.failure),
             stops_job=bool(outcome.failure and outcome.failure.stops_job),
             in_chord=in_chord,
@@ -148,7 +163,7 @@ class Runs:
         """Nothing for a run that has not ended. Read in batches, so memory stays flat."""
         for batch in batches(runs):
             for packed in self._db.commands([("HGET", key("run", r), "outcome") for r in batch]):
-                yield unpack(packed, Outcome) if packed else None
+                yield _outcome_in(packed)
 
     def records(self, runs: Iterable[str]) -> Iterator[RunRecord]:
         """Of those that exist."""
@@ -158,7 +173,7 @@ class Runs:
                     yield RunRecord(
                         unpack(fields[b"spec"], RunSpec),
                         fields[b"state"].decode(),
-                        unpack(fields[b"outcome"], Outcome) if b"outcome" in fields else None,
+                        _outcome_in(fields.get(b"outcome")),
                         ledger.total(ledger.breakdown(fields)),
                         *(seconds_in(fields, name) for name in (b"sent", b"started", b"ended")),
                     )
@@ -173,6 +188,19 @@ class Runs:
         """All of the job's runs, children included, by step and number."""
         runs = [run.decode() for run in self._db.command("SMEMBERS", key("runs", job))]
         return sorted(runs, key=lambda run: [(len(part), part) for part in run.split(".")])
+
+
+def _compressed(outcome: Outcome) -> bytes:
+    """A long answer is in its session's log too, so this copy is kept small."""
+    packed = pack(outcome)
+    return zlib.compress(packed, 1) if len(packed) > COMPRESS_ABOVE_BYTES else packed
+
+
+def _outcome_in(stored: bytes | None) -> Outcome | None:
+    if not stored:
+        return None
+    is_compressed = stored.startswith(b"x")  # As zlib's header does, and no msgpack map.
+    return unpack(zlib.decompress(stored) if is_compressed else stored, Outcome)
 
 
 def batches(names: Iterable[str]) -> Iterator[list[str]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from warmfront.shared.errors import Failure
 from warmfront.shared.events import Event
@@ -13,6 +13,7 @@ from warmfront.shared.store.connection import Connection, Op, op, pack, unpack
 from warmfront.shared.store.jobs import Jobs
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.runs import Lease
+from warmfront.shared.work import JobSpec
 
 PAGE = 200
 
@@ -28,6 +29,14 @@ class LogPage(NamedTuple):
     bookmark: Bookmark
     start: int
     events: list[LogEvent]
+
+
+class Party(NamedTuple):
+    """Whose a session is."""
+
+    tenant: str | None
+    agent: str | None
+    tenant_budget: dict[str, Any]
 
 
 class Sessions:
@@ -78,6 +87,16 @@ class Sessions:
         packed = self._db.command("LRANGE", key("trace", session), start, stop)
         return [unpack(event, Event) for event in packed]
 
+    def party(self, session: str) -> Party | None:
+        """`None` until the session has a message."""
+        found = self._db.one("session_party", session=session)
+        if not found:
+            return None
+        tenant, agent, caps, spec = found
+        budget = unpack(caps, dict[str, Any]) if caps else {}
+        tenant = unpack(spec, JobSpec).tenant if spec else tenant and tenant.decode()
+        return Party(tenant or None, agent.decode() if agent else None, budget)
+
     def exists(self, session: str) -> bool:
         return bool(self._db.command("EXISTS", key("session", session)))
 
@@ -93,8 +112,8 @@ class Sessions:
         found = self._db.command("ZREVRANGE", key("index", "sessions"), offset, offset + limit - 1)
         return [session.decode() for session in found]
 
-    def idle_since(self, moment: float, limit: int) -> list[str]:
-        name = key("index", "sessions")
+    def idle_since(self, owner: str, moment: float, limit: int) -> list[str]:
+        name = key("index", f"sessions={owner}")
         found = self._db.command("ZRANGEBYSCORE", name, 0, moment * 1000, "LIMIT", 0, limit)
         return [session.decode() for session in found]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from warmfront.shared.store.connection import Connection, milliseconds
 from warmfront.shared.store.keys import CELERY_PREFIX, key
+from warmfront.shared.store.watchdog import Watchdog
 
 UNACKED_KEY = f"{CELERY_PREFIX}unacked"
 
@@ -27,7 +28,6 @@ class Holdings(NamedTuple):
     leads: Mapping[str, str]
     """Tokens, by prefix."""
     advancing: Sequence[str]
-    locker: str
     deliveries: Sequence[str]
 
 
@@ -37,8 +37,19 @@ class Workers:
 
     def renew(self, queue: str, worker: str, held: Holdings, *, private: bool) -> set[str]:
         """The tokens of the leases that are no longer valid."""
-        lost = self._db.one("renew", queue=queue, worker=worker, private=private, **held._asdict())
+        lost = self._db.one(
+            "renew",
+            queue=queue,
+            worker=worker,
+            private=private,
+            holder=self._db.holder,
+            **held._asdict(),
+        )
         return {token.decode() for token in lost}
+
+    def start_watchdog(self, queue: str, worker: str, seconds: float) -> Watchdog:
+        flag = key("busy", self._db.holder)
+        return Watchdog(self._db.url, flag, key("workers", queue), worker, seconds)
 
     def sweep(self, queue: str) -> list[str]:
         """Send again what was lost or has slept enough. Returns the jobs past their deadline."""

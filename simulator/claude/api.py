@@ -61,6 +61,7 @@ class ClaudeApi(Api):
             name = route.get("model") or body["model"]
             model = self.core.find_model(name)
             validate.check_fields(body, headers.get("anthropic-version", ""), platform)
+            validate.check_platform(body, name, platform, exchange.path)
             betas = [headers.get("anthropic-beta", ""), *body.get("anthropic_beta", ())]
             validate.check_settings(body, model, ",".join(betas))
             if not route.get("count"):
@@ -115,7 +116,9 @@ class ClaudeApi(Api):
             message["input_transformations"] = prompt.chain.transformations
 
         self.cache.commit(lookup)
-        us_only = _US_ONLY_MULTIPLIER if body.get("inference_geo") == "us" else 1
+        us_only = 1.0
+        if body.get("inference_geo", self.core.inference_geo) == "us":
+            us_only, message["usage"]["inference_geo"] = _US_ONLY_MULTIPLIER, "us"
         self.core.bill(call, model, us_only * regional_multiplier(exchange.path))
         response = wire.stream(message, platform) if streaming else msgspec.json.encode(message)
         self.deliver(exchange, response, call, reply, fault)

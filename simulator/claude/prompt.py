@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from warmfront.simulator.claude import content, validate
+from warmfront.simulator.claude import content, images, validate
 from warmfront.simulator.claude.thinking import Chain
 from warmfront.simulator.errors import Rejection
 from warmfront.simulator.models import Model, base_name
@@ -54,6 +54,7 @@ class Prompt:
         self._system = validate.read_system(body)
         self._turns = validate.read_turns(body, model, self._tools)
         self._leaves = list(content.leaves(self._turns))
+        images.check_images(self._leaves)
         self.chain = Chain(base_name(name), model, body.get("thinking") or {}, self._turns)
 
         self._merges_runs = not platform.startswith("bedrock")

@@ -39,7 +39,8 @@ def _open(path: str, block: Json) -> _Seal:
         raw = b""
     checksum, payload = raw[:_CHECKSUM_BYTES], raw[_CHECKSUM_BYTES:]
     if checksum != _checksum(payload, block.get("thinking", "")):
-        raise Rejection(f"{path}: Invalid `signature` in `thinking` block")
+        field = "signature" if block["type"] == "thinking" else "data"
+        raise Rejection(f"{path}: Invalid `{field}` in `{block['type']}` block")
     return _decode_seal(payload)
 
 

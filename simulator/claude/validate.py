@@ -35,6 +35,8 @@ _SAMPLING = {"temperature", "top_p", "top_k"}
 _SAMPLING_REMOVED = "2026-10-21"
 _NOT_SIMULATED = {"compaction", "context_management", "mcp_servers"}
 _TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_PROPERTY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+_BEFORE_4_7 = re.compile(r"claude-[a-z]+-4-[56]")
 _TOOL_ID = re.compile(r"[a-zA-Z0-9_-]+")
 
 
@@ -115,6 +117,7 @@ def read_tools(body: Json) -> dict[str, Json]:
             raise Rejection(f"tools: Tool names must be unique, but `{name}` is repeated")
         if tool.get("type") in (None, "custom") and tool["input_schema"].get("type") != "object":
             raise Rejection(f"tools.{index}.input_schema.type: Input should be 'object'")
+        _check_schema(f"tools.{index}.custom.input_schema", tool.get("input_schema") or {})
         if tool.get("defer_loading") and tool.get("cache_control"):
             raise Rejection(f"tools.{index}: a tool with defer_loading cannot have cache_control")
         tools[name] = tool
@@ -124,6 +127,22 @@ def read_tools(body: Json) -> dict[str, Json]:
     if choice.get("type") == "tool" and choice["name"] not in tools:
         raise Rejection(f"tool_choice: Tool `{choice['name']}` not found in provided tools")
     return tools
+
+
+def _check_schema(path: str, schema: Json) -> None:
+    if schema.keys() & {"oneOf", "allOf", "anyOf"}:
+        raise Rejection(f"{path}: does not support oneOf, allOf, or anyOf at the top level")
+    if not all(map(_PROPERTY.fullmatch, schema.get("properties", ()))):
+        raise Rejection(f"{path}.properties: Property keys should match '^{_PROPERTY.pattern}$'")
+
+
+def check_platform(body: Json, name: str, platform: str, path: str) -> None:
+    is_older = _BEFORE_4_7.search(name)
+    version = body.get("anthropic_version")
+    if platform == "bedrock-legacy" and is_older and version != "bedrock-2023-05-31":
+        raise Rejection("anthropic_version: must be bedrock-2023-05-31 for this model")
+    if "/locations/europe-west1/" in path and not is_older:
+        raise Rejection(f"Publisher model {name} is not servable in region europe-west1.")
 
 
 def read_system(body: Json) -> list[Json]:
@@ -146,6 +165,8 @@ def read_turns(body: Json, model: Model, tools: dict[str, Json]) -> list[Turn]:
         for position, block in enumerate(blocks):
             path = f"messages.{index}.content.{position}"
             _check_block(path, role, block, tools)
+            if position and block["type"] == blocks[position - 1]["type"] == "thinking":
+                raise Rejection(f"{path}: `thinking` blocks in a message cannot be modified")
             turns[-1].blocks.append((path, block))
     if not turns:
         raise Rejection("messages: at least one message is required")
@@ -178,6 +199,8 @@ def _check_block(path: str, role: str, block: Json, tools: dict[str, Json]) -> N
                 raise Rejection(f"{path}: cache_control cannot be set on `{kind}` blocks")
         elif not _TOOL_ID.fullmatch(block["id"]):
             raise Rejection(f"{path}.id: String should match '^{_TOOL_ID.pattern}$'")
+        elif len(block["name"]) > 200:
+            raise Rejection(f"{path}.tool_use.name: String should have at most 200 characters")
         elif not isinstance(block["input"], dict):
             raise Rejection(f"{path}.input: Input should be a valid dictionary")
 

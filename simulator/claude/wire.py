@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import msgspec
 
 from warmfront.simulator import tokens
-from warmfront.simulator.api import Stream, deltas
+from warmfront.simulator.api import FILTERED, Stream, deltas
 from warmfront.simulator.core import Call
 from warmfront.simulator.errors import ApiError
 from warmfront.simulator.request import Json
@@ -43,7 +43,9 @@ def fault_error(fault: Fault, window: int) -> ApiError:
         case "rate_limit":
             headers = {"retry-after": f"{fault.seconds:g}"}
             return ApiError(429, "This request would exceed your rate limit.", headers=headers)
-        case "spend_limit":
+        case "content_filter":
+            return FILTERED
+        case "spend_limit" | "daily_quota":
             details = {"error_code": "enforced_spend_limit_reached"}
             return ApiError(429, "You have reached your spend limit.", details=details)
         case "bad_key":
@@ -94,11 +96,16 @@ def message(call: Call, reply: Reply, thinking: Json | None, report_cache: bool)
 
 
 def stream(message: Json, platform: str) -> Stream:
-    error = error_body(ApiError(529, "Overloaded"))
+    errors = error_body(ApiError(529, "Overloaded")), error_body(FILTERED)
     if platform == "bedrock-legacy":
         frames = [_aws_frame(event) for event in _events(message)]
-        return Stream(frames, _aws_frame(error), "application/vnd.amazon.eventstream")
-    return Stream([_sse(event) for event in _events(message)], _sse(error))
+        return Stream(
+            frames,
+            _aws_frame(errors[0]),
+            _aws_frame(errors[1]),
+            "application/vnd.amazon.eventstream",
+        )
+    return Stream([_sse(event) for event in _events(message)], _sse(errors[0]), _sse(errors[1]))
 
 
 def _events(message: Json) -> Iterator[Json]:

@@ -23,6 +23,7 @@ ROUTE = re.compile(
     r"|(?P<publisher>publishers/google/)?models/(?P<model>[^/:]+)"
     r":(?:generateContent|(?P<stream>streamGenerateContent)|(?P<count>countTokens)))"
 )
+_TAKES_XHIGH = re.compile("neon|hydrogen|helium")
 
 
 class GeminiApi(Api):
@@ -116,6 +117,8 @@ class GeminiApi(Api):
             thinking = fields(config.get("thinkingConfig"))
             if thinking.keys() >= {"thinkingBudget", "thinkingLevel"}:
                 raise Rejection("You can only set one of thinking budget and thinking level.")
+            if thinking.get("thinkingLevel") == "XHIGH" and not _TAKES_XHIGH.search(name):
+                raise Rejection("Thinking level XHIGH is not supported for this model.")
             show_thoughts = bool(thinking.get("includeThoughts"))
             limit = min(int(config.get("maxOutputTokens", model.max_output)), model.max_output)
             if limit < 1:

@@ -100,10 +100,11 @@ class ExplicitCaches:
         if len(display_name) > _MAX_DISPLAY_NAME:
             raise Rejection(f"displayName must be at most {_MAX_DISPLAY_NAME} characters.")
         prompt = Prompt(body, model, complete=False)
-        if prompt.tokens < model.min_explicit_tokens:
+        least = max(model.min_explicit_tokens, 2_048 * collection.startswith("projects/"))
+        if prompt.tokens < least:
             raise Rejection(
                 f"Cached content is too small. total_token_count={prompt.tokens}, "
-                f"min_total_token_count={model.min_explicit_tokens}"
+                f"min_total_token_count={least}"
             )
         if prompt.tokens > model.window:
             raise Rejection(wire.too_long(prompt.tokens, model.window))

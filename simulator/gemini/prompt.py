@@ -112,6 +112,8 @@ class Prompt:
 
     def _add_media(self, role: str, part: Json) -> None:
         media = fields(part.get("inlineData") or part["fileData"])
+        if media.get("mimeType") == "image/gif":
+            raise Rejection("Unsupported MIME type: image/gif")
         is_pdf = media.get("mimeType") == "application/pdf"
         size = tokens.PDF_TOKENS if is_pdf else tokens.IMAGE_TOKENS
         label = "[document]" if is_pdf else "[image]"

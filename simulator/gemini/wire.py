@@ -5,7 +5,7 @@ import secrets
 import msgspec
 
 from warmfront.simulator import tokens
-from warmfront.simulator.api import Stream, deltas
+from warmfront.simulator.api import FILTERED, Stream, deltas
 from warmfront.simulator.core import Call
 from warmfront.simulator.errors import ApiError
 from warmfront.simulator.gemini import signatures
@@ -44,6 +44,12 @@ def fault_error(fault: Fault, window: int) -> ApiError:
         case "rate_limit":
             retry = {"@type": _RPC + "RetryInfo", "retryDelay": f"{fault.seconds:g}s"}
             return ApiError(429, "Resource has been exhausted (e.g. check quota).", details=retry)
+        case "content_filter":
+            return FILTERED
+        case "daily_quota":
+            violation = {"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}
+            quota = {"@type": _RPC + "QuotaFailure", "violations": [violation]}
+            return ApiError(429, "You exceeded your current quota.", details=quota)
         case "spend_limit":
             return ApiError(429, "Your project has exceeded its monthly spending cap.")
         case "bad_key":
@@ -95,9 +101,9 @@ def response(call: Call, reply: Reply, show_thoughts: bool, report_cache: bool) 
 
 
 def stream(response: Json) -> Stream:
-    overloaded = _sse(error_body(ApiError(503, _OVERLOADED)))
+    errors = _sse(error_body(ApiError(503, _OVERLOADED))), _sse(error_body(FILTERED))
     if "candidates" not in response:
-        return Stream([_sse(response)], overloaded)
+        return Stream([_sse(response)], *errors)
     final = response["candidates"][0]
     parts: list[Json] = []
     closing: list[Json] = []
@@ -114,7 +120,7 @@ def stream(response: Json) -> Stream:
     so_far = {"promptTokenCount": prompt_tokens, "totalTokenCount": prompt_tokens}
     chunks = [response | {"candidates": [_candidate([p])], "usageMetadata": so_far} for p in parts]
     chunks.append(response | {"candidates": [final | _candidate(closing)]})
-    return Stream([_sse(chunk) for chunk in chunks], overloaded)
+    return Stream([_sse(chunk) for chunk in chunks], *errors)
 
 
 def _candidate(parts: list[Json]) -> Json:

@@ -82,10 +82,10 @@ def test_the_error_says_which_cap_how_much_and_when_it_frees(clock, client, sim,
 
 
 def test_a_runs_cap_stops_its_loop_and_a_larger_one_lets_it_go_on(client, sim):
-    def look() -> str:
-        return "word" * 500
+    def look(n: int) -> str:
+        return f"see{n}" * 500
 
-    sim.script = lambda request: ToolCall("look") if request.step < 8 else "Done."
+    sim.script = lambda r: ToolCall("look", {"n": r.step}) if r.step < 8 else "Done."
     looker = agent(tools=[look], max_tokens=100, budget=Budget(tokens_per_run=3_000))
     job = client.run(looker, "Look around.")
     error = failure_of(job, BudgetExceeded)
@@ -141,7 +141,8 @@ def test_the_defaults_cap_an_agent_and_nothing_else(client):
 
     stated = {"usd_per_day": 5}
     assert {use.scope: use.caps for use in client.budgets()} == {
-        "agent": {"tokens_per_hour": 10_000_000, "tokens_per_day": 100_000_000, **stated},
+        "default": {"tokens_per_hour": 10_000_000, "tokens_per_day": 100_000_000},
+        "agent": stated,
         "pipeline": stated,
         "tenant": stated,
         "deployment": {},

@@ -44,7 +44,7 @@ def test_spending_and_reservations_never_pass_a_cap(clock, client, actions):
         elif action == "settle" and held:
             settle(held[0], held.pop(0).tokens * amount // 100)
         elif action != "settle":
-            wanted = Reservation(PAYER, [scope], "model", "step", amount, 0)
+            wanted = Reservation(PAYER, [scope], "model", "step", amount, 0, store.db.new_token())
             obstacle = store.budgets.reserve(wanted, None)
             if not fits(amount, clock.now):
                 cap, frees_at = (obstacle.failure.details[key] for key in ("cap", "frees_at"))

@@ -182,7 +182,7 @@ def test_budgets_lists_the_fullest_and_jobs_pages_through_a_filter(client, cli, 
 
     ran = cli("budgets")
     assert ("tenant tight" in ran.out, "roomy" in ran.out) == (True, False)
-    assert "For all 5" in ran.err
+    assert "For all 9" in ran.err
     filtered = ["jobs", "--status", "succeeded", "--label", "env=test", "--json"]
     every = [job["id"] for job in cli(*filtered).json]
     assert len(every) == 3 and not {job.id for job in jobs} & set(every)

@@ -99,5 +99,8 @@ def test_a_column_is_found_however_its_header_is_spelt(cli, write, map_file):
 def test_a_row_of_totals_and_a_forgotten_at_sign_are_pointed_out(cli, write, map_file):
     write("a.csv", "id,text,usd\n1,Late,3\nTotal,,3\n")
     ran = cli("validate", map_file, "-i", "docs=@a.csv")
+    assert (ran.code, "a.csv:3" in ran.err, "holds totals" in ran.err) == (2, True, True)
+    write("a.csv", "id,text,usd\n1,Late,3\n2,,3\n")
+    ran = cli("validate", map_file, "-i", "docs=@a.csv")
     assert (ran.code, "text is empty in 1 of docs, at index 1." in ran.err) == (0, True)
     assert "write docs=@a.csv" in cli("run", map_file, "-i", "docs=a.csv").err

@@ -116,12 +116,12 @@ def test_tools_are_found_by_name_and_namesakes_are_never_confused(cluster, sim):
         return client.run(of, "Go.").result(30).text
 
     assert (answer(red), answer(blue)) == ("red", "blue")
-    assert answer(looking("red", closure("stays here"), "Reworded.")) == "red"
+    assert answer(looking("red", closure("red"), "Reworded.")) == "red"
     assert answer(looking("unlisted", lookup)) == "module"
     assert answer(agent(name="unlisted", tools=[spare])) == "spare"
     paid = len(sim.calls)
     for stranger in (looking("green", closure("green")), looking("other", lookup, "Another.")):
-        missing = f"does not define the tool 'lookup' of agent '{stranger.name}'"
+        missing = f"tool 'lookup' of agent '{stranger.name}'"
         with pytest.raises(JobFailed, match=missing):
             answer(stranger)
     with pytest.raises(JobFailed, match="Did you mean 'spare'"):

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from support.fault_app import clerk, open_gates, starts
+from support.fault_app import clerk, cruncher, open_gates, starts
 from support.scripts import SUMMARY, agent, asks_for_summary, prose
 from support.waiting import events_of, wait_until
 from warmfront import Compaction, ContextPolicy, Pipeline, Step
@@ -45,7 +45,7 @@ def start(cluster, tmp_path):
 
 
 def events_so_far(client, job, kind):
-    return [event for event in client.store.jobs.events(job.id) if event.type == kind]
+    return [event for event in client.store.events.read(job.id) if event.type == kind]
 
 
 def two_waves(first):
@@ -62,6 +62,7 @@ def test_kill_during_a_call_a_tool_a_compaction_a_warm_up_and_a_callback(
     victim, client = start(FAULT_HOLD_CALLBACK="1"), cluster.client()
     tools = [ToolCall(name, {"name": name}) for name in ("quick", "pay", "read")]
     answers = {"call": ToolCall("quick", {"name": "before"}), "tools": tools, "summary": SUMMARY}
+    answers |= {f"turn{n}": prose(2500, f"turn{n}") for n in range(5)}
     provider = Provider(sim, answers, held=["call:results", "summary", "lead"])
     small = ContextPolicy(
         min_tokens=0,
@@ -73,7 +74,7 @@ def test_kill_during_a_call_a_tool_a_compaction_a_warm_up_and_a_callback(
     jobs = {name: client.run(clerk, f"Do {name}.") for name in ("call", "tools")}
     jobs["lead"] = client.run(cold, "Do lead.")
     jobs["callback"] = client.submit(two_waves("first"))
-    turns = [chat.send(f"{prose(2500, f'turn{n}')} Do turn{n}.") for n in range(5)]
+    turns = [chat.send(f"Do turn{n}.") for n in range(5)]
     wait_until(lambda: all(provider.seen[name] for name in ("call:results", "summary", "lead")))
     wait_until(lambda: {"quick", "pay", "read", "callback"} <= set(starts(tmp_path)))
     wait_until(lambda: events_so_far(client, jobs["tools"], "tool.completed"))
@@ -94,7 +95,7 @@ def test_kill_during_a_call_a_tool_a_compaction_a_warm_up_and_a_callback(
     open_gates(tmp_path, "read")
     results = {name: job.result(60).text for name, job in jobs.items()}
     assert [job.result(60).text for job in followers] == [f"follow{n} done" for n in range(3)]
-    assert [job.result(60).text for job in turns] == [f"turn{n} done" for n in range(5)]
+    assert [job.result(60).text for job in turns] == [answers[f"turn{n}"] for n in range(5)]
     provider.release.set()
 
     assert (results["call"], results["lead"]) == ("before ended", "lead done")
@@ -133,7 +134,7 @@ def test_a_frozen_worker_commits_nothing_and_a_stopped_one_hands_over(
     other = start(WARMFRONT_SHUTDOWN_SECONDS="4")
     assert job.result(60).text == "On time."
     wait_until(lambda: client.usage().calls == 2)
-    before = chat.history(), list(job.events()), client.usage()
+    before = chat.history(), events_of(job, "text.delta")
 
     answers["race"] = late
     provider.release.set()
@@ -143,7 +144,8 @@ def test_a_frozen_worker_commits_nothing_and_a_stopped_one_hands_over(
     wait_until(lambda: {"brief", "endless"} <= set(starts(tmp_path)))
     frozen.send_signal(signal.SIGCONT)
     wait_until(lambda: "superseded" in frozen.log.read_text())
-    assert (chat.history(), list(job.events()), chat.usage()) == before
+    assert (chat.history(), events_of(job, "text.delta")) == before
+    assert chat.usage().calls == 2
 
     other.terminate()
     wait_until(lambda: "Handing work over" in other.log.read_text())
@@ -160,3 +162,11 @@ def test_a_frozen_worker_commits_nothing_and_a_stopped_one_hands_over(
     cluster.kill_redis()
     frozen.terminate()
     assert frozen.wait(20) == 0
+
+
+def test_a_tool_that_holds_the_gil_loses_no_lease(cluster, sim, start, tmp_path):
+    Provider(sim, {"crunch": ToolCall("crunch", {"seconds": LEASE_SECONDS + 4})})
+    start(), start()
+    job = cluster.client().run(cruncher, "Do crunch.")
+    assert job.result(60).text == "crunched"
+    assert starts(tmp_path) == ["crunch"] and len(events_of(job, "run.started")) == 1

@@ -188,7 +188,7 @@ def test_a_full_redis_refuses_new_work_keeps_what_was_paid_for_and_recovers(clus
     cluster.redis.config_set("maxmemory", 1)
     release.set()
     wait_until(
-        lambda: any(e.type == "tool.completed" for e in client.store.jobs.events(in_flight.id))
+        lambda: any(e.type == "tool.completed" for e in client.store.events.read(in_flight.id))
     )
 
     with pytest.raises(StoreFull, match=r"out of memory\. Nothing stored is lost"):

@@ -2,8 +2,9 @@
 
 import pytest
 
+from support.pictures import picture
 from support.scripts import OPUS, agent, calls_to, prose, replies, steps_of
-from warmfront import Attachment, CachePolicy, Compaction, ContextPolicy, Tool
+from warmfront import CachePolicy, Compaction, ContextPolicy, Tool
 from warmfront.simulator import Reply, ToolCall
 
 NO_SUMMARIES = Compaction(enabled=False, keep_recent_messages=2)
@@ -98,14 +99,14 @@ def test_only_what_is_provably_superseded_is_evicted(
 
 
 def test_old_images_go_and_can_be_recalled(after_a_lapse, client, sim):
-    shot = answering("shot", "image", Attachment(b"pixels", "image/png"))
+    shot = answering("shot", "image", picture())
     text = after_a_lapse([ToolCall("shot", {})], [shot])
-    assert "cGl4ZWxz" not in str(sim.calls[-1].request.body)
+    assert "iVBOR" not in str(sim.calls[-1].request.body)
 
     ref = int(text.partition("recall(ref=")[2].partition(")")[0])
     sim.script = replies(ToolCall("recall", {"ref": ref}))
     client.session(agent(model=OPUS, tools=[shot]), "s").send("Show me.").result(30)
-    assert "cGl4ZWxz" in str(sim.calls[-1].request.body)
+    assert "iVBOR" in str(sim.calls[-1].request.body)
 
 
 @pytest.mark.parametrize(("kind", "kept"), [("file_read", 30), ("exec", 25), ("web", 10)])

@@ -155,7 +155,7 @@ def test_a_summary_falls_back_to_a_filtered_one(client, sim):
 def test_only_a_prompt_that_would_not_fit_gets_a_count_for_a_summary(open_client, sim):
     sim.models[SONNET].window = 20_000
     client = open_client(models={SONNET: {"window": 20_000}})
-    chat = long_run(client, sim, 40, summary=Fault.server_error(), max_tokens=2_000)
+    chat = long_run(client, sim, 40, summary="", max_tokens=2_000)
     assert re.search(r"\[\d+ earlier messages are out of view", sim.calls[-1].request.text)
     assert events_of(chat, "session.error") and not sim.rejections
 

@@ -69,7 +69,7 @@ def test_a_pipeline_is_followed_from_the_overview_to_its_waves(client, sim, dash
         return look_then_answer(request)
 
     def warmups():
-        events = client.store.jobs.events(client.jobs()[0].spec.id)
+        events = client.store.events.read(client.jobs()[0].spec.id)
         return [event for event in events if event.type == "cache.warmup"]
 
     sim.script = script

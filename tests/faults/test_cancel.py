@@ -50,7 +50,11 @@ def test_cancel(chat, sim, place):
     started, cancelled = events_of(following, "run.started"), events_of(job, "job.cancelled")
     assert started[0].at - cancelled[0].at < 2
     assert not sim.rejections
-    assert "Word." not in "".join(message.text for message in chat.history())
+    read = "".join(event.text for event in job.events())
+    assert [message.text for message in chat.history() if message.interrupted] == [read] * bool(
+        read
+    )
+    assert read in sim.calls[-1].request.text and bool(read) == (place == "in mid-stream")
     assert chat.usage().calls == 3
     assert chat.usage().usd >= sim.usd - 1e-9
 
@@ -71,7 +75,7 @@ def test_a_deadline_ends_a_stream_and_a_turn_that_still_waits(chat, sim):
 def test_a_cancelled_job_leaves_its_back_off(client, sim):
     sim.queue(Fault.rate_limit(60))
     job = client.run(agent(), "Go.")
-    wait_until(lambda: any(e.type == "run.waiting" for e in client.store.jobs.events(job.id)))
+    wait_until(lambda: any(e.type == "run.waiting" for e in client.store.events.read(job.id)))
 
     job.cancel()
     time.sleep(0.6)

@@ -4,13 +4,14 @@ import threading
 
 import pytest
 
+from support.pictures import image_bytes
 from support.scripts import agent
 from support.waiting import wait_until
 from warmfront import Attachment, Debate, NotFound, Pipeline, Step, Tool
 from warmfront.simulator import ToolCall
 
 SECRET = "zebra-7741"
-PICTURE = b"\x89PNG\r\n\x1a\n" + SECRET.encode()
+PICTURE = image_bytes() + SECRET.encode()
 TOTALS = ("format", "pulse", "ledger:total", "ledger:agent:", "ledger:tenant:", "count:")
 BOOKKEEPING = (*TOTALS, "index:budgets", "private-queues", "celery:_kombu.binding")
 READERS = {
@@ -105,7 +106,7 @@ def test_retention_removes_what_has_aged_even_when_redis_is_full(open_client, si
         work_of_every_kind(writer, sim)
     with open_client(retention_days=1) as patient:
         patient.run(agent(), "Go.").result(30)
-        wait_until(lambda: patient.store.db.client.exists("wf:chore:retention"))
+        wait_until(lambda: patient.store.db.client.keys("wf:chore:retention:*"))
         assert len(patient.jobs()) == 5
 
     client = open_client(retention_days=2 / 86_400)

@@ -15,7 +15,7 @@ AGENT = agent()
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr("warmfront.workers.loop.FIRST_BACKOFF_SECONDS", 0.01)
+    monkeypatch.setattr("warmfront.workers.retries.FIRST_BACKOFF_SECONDS", 0.01)
 
 
 def test_refusals_that_pass_are_tried_again_and_cost_nothing(client, sim):
@@ -27,7 +27,7 @@ def test_refusals_that_pass_are_tried_again_and_cost_nothing(client, sim):
     assert len(events_of(job, "model.request.failed")) == 3
 
 
-def test_a_broken_stream_is_never_committed_and_is_charged_at_its_worst(open_client, sim):
+def test_a_broken_stream_is_never_committed_and_is_charged_no_less_than_its_bill(open_client, sim):
     faults = [Fault.mid_stream_error(), Fault.early_close(), Fault.disconnect(), Fault.stall(60)]
     sim.queue(*faults, "Whole.")
     chat = open_client(stall_seconds=2).session(AGENT)
@@ -47,7 +47,7 @@ def test_a_long_wait_holds_other_workers_back_and_holds_no_slot(open_client, sim
         or (Fault.rate_limit(4) if len(asked) == 1 else "Fine.")
     )
     limited = one.run(AGENT, "Limited.")
-    wait_until(lambda: any(e.type == "run.waiting" for e in one.store.jobs.events(limited.id)))
+    wait_until(lambda: any(e.type == "run.waiting" for e in one.store.events.read(limited.id)))
     held_back = other.run(AGENT, "Held back.")
     one.run(agent(model="claude-haiku-5-5"), "Another model.").result(30)
 

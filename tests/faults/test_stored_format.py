@@ -29,7 +29,8 @@ def test_a_stored_session_is_read_and_continued_with_its_edits(restored, sim):
     shown = sim.calls[0].request.text
     assert "Noted." in shown and "déjà vu" in shown and "page1 40" not in shown
     assert "page1" in sim.calls[-1].request.tool_results[0].text
-    assert not sim.rejections
+    # The picture in the first sample is only a few bytes, so it is refused once and then set aside.
+    assert set(sim.rejections) <= {"Could not process image"}
     assert chat.history()[: len(history)] == history
     assert chat.usage().usd == pytest.approx(spent.usd + sim.usd)
 

@@ -1,10 +1,11 @@
 import pytest
 
+from support.pictures import picture
 from support.scripts import SONNET, agent, prose, replies
 from warmfront import Attachment, Budget, BudgetExceeded, JobFailed, ProviderError, Tool
 from warmfront.simulator import Fault, ToolCall, tokens
 
-PICTURE = Attachment(b"not really a picture", "image/png")
+PICTURE = picture()
 BOTH = pytest.mark.parametrize("model", [SONNET, "gemini-4-neon"])
 
 
@@ -13,7 +14,7 @@ def refusing_pictures(script):
 
 
 def has_media(request):
-    return "image/png'" in str(request.body)
+    return "'image/" in str(request.body)
 
 
 def compressed_pdf(size, filler=b"x"):
@@ -27,7 +28,7 @@ def test_a_refused_attachment_fails_its_own_message_and_no_later_one(client, sim
     with pytest.raises(ProviderError, match="image"):
         chat.send("Look.", attachments=[PICTURE]).result()
     assert chat.send("Never mind.").result().text == "Hello."
-    assert "The provider refused this attachment" in sim.calls[-1].request.text
+    assert "have been removed" in sim.calls[-1].request.text
 
 
 @BOTH
@@ -46,7 +47,7 @@ def test_a_request_is_never_sent_without_its_attachments(client, sim):
         chat.send("Compare them.", attachments=too_large).result()
     assert not sim.calls
     chat.send("Forget it.").result()
-    assert "Attachment out of view" in sim.calls[-1].request.text
+    assert "have been removed" in sim.calls[-1].request.text
 
 
 def test_a_guess_at_a_pdfs_size_does_not_remove_it(client, sim):
@@ -64,7 +65,7 @@ def test_a_pdf_that_hides_its_pages_cannot_pass_a_cap(client, sim, monkeypatch):
 
 
 def test_oversized_pictures_from_a_tool_leave_the_request_whole(client, sim):
-    camera = Tool("camera", function=lambda n: Attachment(bytes([n]) * 4_500_000, "image/png"))
+    camera = Tool("camera", function=lambda n: picture(size=(1_200, 1_000), seed=n, noisy=True))
     sim.script = replies([ToolCall("camera", {"n": n}) for n in range(6)])
     task = f"{prose(1000, 'before')} Never on a Friday. {prose(1000, 'after')}"
     client.run(agent(instructions=prose(20_000), tools=[camera]), task).result()

@@ -47,9 +47,9 @@ def test_a_malformed_reply_is_asked_for_again(client, sim):
     "reply", [Reply(""), Reply(" \n"), Reply("Stop.", stop_reason="stop_sequence")]
 )
 def test_any_ending_leaves_a_valid_history(client, sim, reply):
-    sim.queue(reply, "Again.")
+    sim.script = replies(reply, "Again.", "Again.")
     chat = client.session(agent())
-    assert chat.send("One.").result(30).text == reply.text.strip()
+    assert chat.send("One.").result(30).text == (reply.text.strip() or "Again.")
     assert (chat.send("Two.").result(30).text, sim.rejections) == ("Again.", [])
 
 

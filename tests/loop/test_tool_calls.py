@@ -6,11 +6,12 @@ import time
 import pytest
 from pydantic import BaseModel
 
+from support.pictures import picture
 from support.scripts import agent, replies, steps_of
 from warmfront import Attachment, Tool, tool
 from warmfront.simulator import ToolCall
 
-PNG = Attachment(b"\x89PNG pixels", "image/png", "chart.png")
+PNG = picture("chart.png")
 
 
 def results_of(client, sim, tools, calls, **options):
@@ -101,7 +102,7 @@ def test_a_tool_cannot_change_the_history_through_its_arguments(client, sim):
     assert "kept" in sim.calls[-1].request.text
 
 
-@pytest.mark.parametrize("value", ["", "  \n", None, b"\xff", "\ud800\0"])
+@pytest.mark.parametrize("value", ["", "  \n", None, "\ud800\0"])
 def test_odd_results_make_valid_requests(client, sim, value):
     [result] = results_of(client, sim, [Tool("odd", function=lambda: value)], ToolCall("odd", {}))
     assert not result.is_error

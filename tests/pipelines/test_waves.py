@@ -84,7 +84,7 @@ def test_followers_wait_for_the_leader_across_jobs_and_one_replaces_it(client, s
     jobs = [client.submit(pipeline(*wave_of(*[analyst] * 3))) for _ in range(2)]
 
     def followers():
-        events = (event for job in jobs for event in client.store.jobs.events(job.id))
+        events = (event for job in jobs for event in client.store.events.read(job.id))
         return sum(event.type == "cache.warmup" for event in events)
 
     wait_until(lambda: followers() == 5 and gate.held)

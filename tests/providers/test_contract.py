@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from support import scripts
+from support.pictures import picture
 from support.scripts import calls_to, prose, replies, steps_of
 from support.waiting import events_of, wait_until
 from warmfront import (
@@ -26,7 +27,7 @@ from warmfront import (
 from warmfront.simulator import Fault, Reply, ToolCall
 
 CLAUDE, GEMINI = "claude-sonnet-5-6", "gemini-3.8-flash"
-PNG = Attachment(b"\x89PNG\r\n\x1a\n" + bytes(32), "image/png", "chart.png")
+PNG = picture("chart.png")
 PDF = Attachment(b"%PDF-1.7 /Type /Page", "application/pdf", "filing.pdf")
 _serials = itertools.count()
 both = pytest.mark.parametrize("model", [CLAUDE, GEMINI])
@@ -137,7 +138,7 @@ def test_a_refusal_fails_the_turn_and_not_the_session(sim, client, model, reason
 def test_an_empty_reply_leaves_a_session_usable(sim, client, model):
     sim.script = replies(Reply(""), Reply(" \n"))
     chat = client.session(agent(model=model))
-    assert [chat.send("Well?").result().text for _ in range(3)] == ["", "", "done"]
+    assert [chat.send("Well?").result().text for _ in range(3)] == ["done"] * 3
 
 
 @both
@@ -288,7 +289,8 @@ def test_a_session_changes_provider_and_back(sim, client, models):
         chat = client.session(agent(model=model, tools=[page]), id="-".join(models))
         assert chat.send(f"Question {number}", attachments=[PNG]).result().text == "Seen."
     assert [call.model for call in steps_of(sim)[::2]] == [*models, models[0]]
-    assert sim.calls[-1].request.text.count("page 2: ") == 3
+    shown = sim.calls[-1].request.text
+    assert (shown.count("page 2: "), shown.count("Exactly the same")) == (1, 4)
 
 
 @pytest.mark.parametrize("models", [(CLAUDE, GEMINI), (GEMINI, CLAUDE)], ids="-".join)

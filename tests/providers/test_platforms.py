@@ -11,7 +11,7 @@ from warmfront.simulator import Fault, Model, Prices
 from warmfront.workers.calls import Follower
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.view import Head
-from warmfront.workers.providers.base import Request
+from warmfront.workers.providers.base import Request, with_legal_calls
 from warmfront.workers.providers.gemini_reply import Assembly
 from warmfront.workers.providers.gemini_request import UNSIGNED, body_of
 
@@ -49,7 +49,7 @@ def test_claude_on_bedrock(sim, open_client, monkeypatch, geography):
     assert client.run(agent(), "Go").result().text == "done"
 
 
-@pytest.mark.parametrize("region", ["global", "europe-west1"])
+@pytest.mark.parametrize("region", ["global", "eu"])
 def test_claude_on_vertex(sim, open_client, monkeypatch, region):
     monkeypatch.setenv("ANTHROPIC_VERTEX_BASE_URL", f"{sim.url}/v1")
     monkeypatch.setenv("ANTHROPIC_VERTEX_PROJECT_ID", "project")
@@ -65,7 +65,7 @@ def test_gemini_on_vertex(sim, open_client, clock, monkeypatch, location):
     monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "project")
     monkeypatch.setenv("GOOGLE_CLOUD_LOCATION", location)
     # The budget has room for a cache only by the provider's count of the prompt.
-    tight = {"max_tokens": 100, "budget": Budget(usd_per_run=0.012)}
+    tight = {"max_tokens": 100, "budget": Budget(usd_per_run=0.019), "instructions": prose(2_400)}
     sent = run_a_loop(
         sim, open_client(), model=FLASH, cache=CachePolicy(explicit="always"), **tight
     )
@@ -183,5 +183,6 @@ def test_another_providers_thinking_is_never_sent():
 def test_calls_get_ids_that_every_provider_accepts():
     ids = [{}, {"id": "a"}, {"id": "a"}, {"id": "not/portable"}]
     blocks = assembled(*({"functionCall": {"name": "page", **given}} for given in ids)).blocks
+    blocks = with_legal_calls(blocks, [])
     assert len({block.id for block in blocks}) == 4 and all(b.id.isalnum() for b in blocks)
     assert assembled({"functionCall": {"name": "page", "args": [1]}}).stop == "malformed"

@@ -1,13 +1,16 @@
+import base64
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.pictures import image_bytes
 from warmfront.simulator import Fault, Reply
 
 SONNET = "claude-sonnet-5-6"
 TOOL = {"name": "quote", "description": "d" * 4_000, "input_schema": {"type": "object"}}
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
+PNG = base64.b64encode(image_bytes()).decode()
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
 
 
 def text(tokens, letter="x", ttl=None):

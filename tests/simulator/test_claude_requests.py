@@ -148,7 +148,10 @@ def test_vertex_and_bedrock(sim, tls):
             assert stream.get_final_text() == "This is a simulated reply."
         assert vertex.messages.count_tokens(model=SONNET, **chat("hi")).input_tokens == 1
         mantle.messages.create(**BASE | {"model": f"anthropic.{SONNET}"}, cache_control=SHORT)
-        legacy.messages.create(**BASE | {"model": "us.anthropic.claude-haiku-4-5-20251001-v1:0"})
+        older = BASE | {"model": "us.anthropic.claude-haiku-4-5-20251001-v1:0"}
+        with pytest.raises(anthropic.BadRequestError, match="bedrock-2023-05-31"):
+            legacy.messages.create(**older)
+        legacy.messages.create(**older, extra_body={"anthropic_version": "bedrock-2023-05-31"})
         for client, field in [(vertex, "diagnostics"), (legacy, "cache_control")]:
             with pytest.raises(anthropic.BadRequestError, match=f"{field}: Extra inputs"):
                 client.messages.create(**BASE, extra_body={field: {}})

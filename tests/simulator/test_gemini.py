@@ -196,7 +196,7 @@ def test_vertex_paths(sim, make_gemini):
     vertex = make_gemini(
         "v1", vertexai=True, project="p", location="global", credentials=Credentials("test")
     )
-    cache = vertex.caches.create(model=FLASH, config={"contents": words(2_000), "tools": TOOLS})
+    cache = vertex.caches.create(model=FLASH, config={"contents": words(2_100), "tools": TOOLS})
     vertex.models.generate_content(
         model=FLASH, contents="go", config={"cached_content": cache.name}
     )

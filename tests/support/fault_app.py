@@ -1,5 +1,6 @@
 """Tools that record each start, and that wait for a test to let them end."""
 
+import ctypes
 import os
 import time
 from pathlib import Path
@@ -50,7 +51,16 @@ def read(name: str) -> str:
     return _wait_for(name)
 
 
+@tool
+def crunch(seconds: int) -> str:
+    """Holds the GIL, as a C extension may."""
+    _started("crunch")
+    ctypes.PyDLL(None).sleep(seconds)
+    return "crunched"
+
+
 clerk = agent(name="clerk", tools=[quick, pay, read])
+cruncher = agent(name="cruncher", tools=[crunch])
 
 if os.environ.get("FAULT_HOLD_CALLBACK"):
     _commit = Pipelines.commit

@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
+from support.pictures import picture
 from support.scripts import SUMMARY, agent, asks_for_summary, prose
 from warmfront import (
-    Attachment,
     Budget,
     CachePolicy,
     Client,
@@ -29,7 +29,7 @@ from warmfront.simulator import Reply, Simulator, ToolCall
 SAMPLES = Path(__file__).parents[1] / "faults" / "formats"
 READABLE = string.punctuation.replace("%", " ")
 SHORT_LIVED_MS = 7_200_000
-PICTURE = Attachment(data=b"\x89PNG\r\n\x1a\n", media_type="image/png")
+PICTURE = picture()
 TURNS = ["Fetch 1", "Fetch 2", f"Note {prose(1200)}", "Fetch 3", "Echo a picture, déjà vu"]
 
 
@@ -83,6 +83,8 @@ def model(request):
     if request.tool_results:
         return f"Saw {request.tool_results[0].text[:10]}"
     verb, _, rest = request.last_text.partition(" ")
+    if verb == "Note":
+        return prose(1_200, "noted")
     calls = {
         "Fetch": ToolCall("fetch", {"page": rest}),
         "Refund": ToolCall("refund", {"order": rest}),

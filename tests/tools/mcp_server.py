@@ -1,5 +1,6 @@
 """An MCP server for the tests: `mcp_server.py [--legacy] [PORT]`, over stdio without a port."""
 
+import base64
 import os
 import sys
 from contextlib import suppress
@@ -8,6 +9,8 @@ import anyio
 from mcp import MCPError, types
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+
+DOT = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
 
 
 async def refuse_discovery(context, call_next):
@@ -50,7 +53,7 @@ def pid() -> str:
 
 @server.tool(structured_output=False)
 def picture():
-    return ["A dot.", Image(data=b"dot", format="png")]
+    return ["A dot.", Image(data=DOT, format="gif")]
 
 
 @server.tool()

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from warmfront.shared.attachments import Attachment
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.mcp import McpServer
 from warmfront.workers.tools.mcp import McpError, McpHub, McpToolError
@@ -85,7 +84,8 @@ def test_tools_carry_the_servers_hints_and_the_declared_rules(hub):
 
 def test_results_are_text_or_text_with_attachments(hub):
     assert call(hub, "add", a=2, b=3) == "5"
-    assert call(hub, "picture") == ["A dot.", Attachment(b"dot", "image/png")]
+    text, dot = call(hub, "picture")
+    assert (text, dot.media_type, dot.pixels) == ("A dot.", "image/gif", 1)
 
 
 def test_an_error_result_raises_without_secrets(hub):

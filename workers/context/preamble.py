@@ -9,7 +9,7 @@ from warmfront.shared.log import Asked
 from warmfront.shared.messages import Text
 from warmfront.shared.text import tagged
 from warmfront.shared.work import RunSpec
-from warmfront.workers.context.view import PREAMBLE_TAG, View
+from warmfront.workers.context.view import PREAMBLE_TAG, Progress, View
 
 RETELL_TIME_SECONDS = 900
 
@@ -26,6 +26,7 @@ def asked(run: RunSpec, attempt: int, view: View, now: float, workspace: str) ->
     stated = {name: fact for name, fact in facts.items() if fact is not None}
     parts = [
         ask.role,
+        _on_withdrawal(view.withdrawn) if view.withdrawn else "",
         workspace if not view.entries else "",
         tagged(PREAMBLE_TAG, json.dumps(stated, ensure_ascii=False)) if stated else "",
         *(tagged("retrieved", text) for text in ask.retrieved),
@@ -44,3 +45,10 @@ def asked(run: RunSpec, attempt: int, view: View, now: float, workspace: str) ->
         trust=ask.trust or "user",
         told_time=tell_time,
     )
+
+
+def _on_withdrawal(turn: Progress) -> str:
+    ran = f" These tools had run for it: {', '.join(sorted(turn.tools_run))}." * bool(
+        turn.tools_run
+    )
+    return f"[The last message was refused, so it and the work on it have been removed.{ran}]"

@@ -7,12 +7,16 @@ from collections.abc import Collection
 from msgspec import structs
 
 from warmfront.shared.log import DropThinking, Edited, Replace
-from warmfront.shared.messages import Text, ToolReference
+from warmfront.shared.messages import Media, Text, ToolReference
+from warmfront.shared.models import MediaLimits
 from warmfront.shared.policies import ContextPolicy
 from warmfront.workers.context.draft import BINDING, Draft
+from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.placeholders import without_media
 from warmfront.workers.context.scene import Scene
 from warmfront.workers.context.view import View
+
+MEDIA_KEPT = 0.6
 
 
 def without_any_thinking(view: View, reason: str) -> list[Edited]:
@@ -43,6 +47,32 @@ def without_refused_media(view: View, policy: ContextPolicy) -> list[Edited]:
         for entry in suspects
         if not view.is_request(entry)
     ]
+    return _as_events(view, policy, edits, "rejected")
+
+
+def without_excess_media(view: View, policy: ContextPolicy, limits: MediaLimits) -> list[Edited]:
+    """The oldest go first, and enough of them that the next few calls need no edit."""
+    holders = [entry for entry in view.entries if entry.has_media]
+
+    def fit(entries: list[Entry], share: float) -> bool:
+        media = [block for entry in entries for block in entry.blocks if isinstance(block, Media)]
+        has_large = any(one.pixels > limits.pixels_of_many for one in media)
+        size = sum(min(m.size, limits.image_bytes) if m.pixels else m.size for m in media)
+        count = limits.many if has_large else limits.count
+        return len(media) <= count * share and size <= limits.total_bytes * share
+
+    if fit(holders, 1):
+        return []
+    edits = []
+    for entry in [e for e in holders if e.id < view.fence_id and not view.is_request(e)]:
+        if fit(holders, MEDIA_KEPT):
+            break
+        holders.remove(entry)
+        edits.append(Replace(entry.id, without_media(entry)))
+    return _as_events(view, policy, edits, "limit")
+
+
+def _as_events(view: View, policy: ContextPolicy, edits: list[Replace], why: str) -> list[Edited]:
     draft = Draft(Scene(view.entries, frozenset(), policy, view), 0)
     steps = draft.with_edits("attachments", edits).unbound().steps
-    return [structs.replace(step, reason="rejected") for step in steps]
+    return [structs.replace(step, reason=why) for step in steps]

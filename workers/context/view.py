@@ -31,10 +31,12 @@ from warmfront.workers.context.entries import (
     common_length,
     total_tokens,
 )
-from warmfront.workers.context.recent import Recent, call_signature
+from warmfront.workers.context.recent import Recent, call_signature, real_call
+from warmfront.workers.context.repetition import Repetition
 from warmfront.workers.context.requests import Request, with_request
 
 PREAMBLE_TAG = "message_info"
+INTERRUPTED = "[That reply was interrupted before it ended.]"
 COMPACTION = "compaction"
 SOON_TURNS, LITTLE_SHARE = 3, 0.2
 FRAMING_TOKENS = 48
@@ -102,6 +104,10 @@ class Progress:
     continuing: bool = False
     continuations: int = 0
     corrections: int = 0
+    was_refused: bool = False
+    was_interrupted: bool = False
+    repetition: Repetition = field(default_factory=Repetition)
+    tools_run: frozenset[str] = frozenset()
     futile_summaries: int = 0
     """How many in a row came hard on the one before, and freed little."""
 
@@ -121,6 +127,10 @@ class View:
     started_calls: tuple[str, ...] = ()
     """The open round's calls, once for each time that one was started."""
     recent: Recent = field(default_factory=Recent)
+
+    before_turn: tuple[tuple[Entry, ...], Recent] | None = None
+    withdrawn: Progress | None = None
+    """A turn that has just left the prompt, because it was refused."""
 
     turn: int = 0
     user_turns: int = 0
@@ -194,17 +204,30 @@ class View:
             case log.Resumed() if self.progress:
                 self.progress.attempt = event.attempt
                 self.progress.steps = self.progress.corrections = self.progress.continuations = 0
-                self.progress.futile_summaries = 0
+                self.progress.futile_summaries, self.progress.repetition = 0, Repetition()
+                self.progress.was_interrupted = False
             case log.Nudged() if self.progress:
                 self.progress.stop = None
                 self.progress.continuing |= event.reason == "continue"
-                self.progress.continuations += event.reason != "correct"
+                self.progress.continuations += event.reason in ("continue", "retry")
                 self.progress.corrections += event.reason == "correct"
                 self._add(Entry(self.length, "nudge", (Text(event.text),), self.turn))
             case log.Replied():
                 self._reply(event)
+            case log.Interrupted() if self.progress and not self.open_calls:
+                self.progress.was_interrupted, self.progress.continuing = True, False
+                self._add(Entry(self.length, "reply", (Text(event.text),), self.turn))
+                # A negative id, since one event gives two entries.
+                self._add(Entry(-self.length, "nudge", (Text(INTERRUPTED),), self.turn))
+            case log.Rejected() if self.progress:
+                self.progress.was_refused = True
+            case log.Withdrawn():
+                self._withdraw()
             case log.ToolsStarted():
                 self.started_calls += event.call_ids
+                if self.progress:
+                    names = (real_call(self.open_calls[call]).name for call in event.call_ids)
+                    self.progress.tools_run = self.progress.tools_run.union(names)
             case log.ToolEnded():
                 self._end_tool(event)
             case log.Edited():
@@ -223,6 +246,7 @@ class View:
         self.ceiling += entry_ceiling(entry)
 
     def _ask(self, event: log.Asked, sources: Sources) -> None:
+        self.before_turn, self.withdrawn = (tuple(self.entries), self.recent.copy()), None
         shared = [sources.text(ref) for ref in event.shared]
         blocks: tuple[Block, ...] = (
             *map(Text, shared),
@@ -240,6 +264,15 @@ class View:
         self.user_turns += 1
         if event.told_time:
             self.told_time_at = event.at
+
+    def _withdraw(self) -> None:
+        assert self.before_turn
+        entries, recent = self.before_turn
+        self.intact = min(self.intact, common_length(self.entries, entries))
+        self.entries, self.recent = list(entries), recent.copy()
+        self.withdrawn, self.progress = self.progress, None
+        self.user_turns, self.told_time_at = self.user_turns - 1, None
+        self.edited_since_call, self.ceiling = True, self.full_ceiling
 
     def _reply(self, event: log.Replied) -> None:
         call, before = event.call, self.last_call
@@ -268,6 +301,7 @@ class View:
         self.open_calls, self.started_calls = {c.id: c for c in entry.calls}, ()
         if progress := self.progress:
             progress.steps += 1
+            progress.was_refused = event.stop == "refused"
             progress.stop = None if entry.calls else event.stop
             if event.stop != "malformed":
                 progress.answer = (progress.answer if progress.continuing else "") + entry.text
@@ -301,6 +335,8 @@ class View:
         calls = [made.id for made in self.entries[reply].calls]
         ended_before = sum(made not in self.open_calls for made in calls[: calls.index(call.id)])
         self._add(entry, reply + 1 + ended_before)
+        if self.progress:
+            self.progress.repetition = self.progress.repetition.after(entry)
         self.recent.add_result(entry, self.entries[reply].id)
 
     def _edit(self, event: log.Edited) -> None:

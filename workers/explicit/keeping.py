@@ -163,7 +163,9 @@ class Keeping:
 
     def _reservation(self, tokens: int, usd: float) -> Reservation:
         work = self._work
-        return Reservation(work.payer, work.scopes, work.model.name, "cache", tokens, usd)
+        name, endpoint = work.store.db.new_token(), work.runtime.providers.endpoint(work.model)
+        model = work.model.name
+        return Reservation(work.payer, work.scopes, model, "cache", tokens, usd, name, endpoint)
 
     def _pause(self, fault: ProviderFault) -> Op:
         return self._caches.pause(self._head, PAUSE_SECONDS.get(fault.kind, BRIEF_PAUSE_SECONDS))

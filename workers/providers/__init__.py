@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, cast
 
 from warmfront.shared.models import Model, ProviderName
+from warmfront.shared.platforms import REGIONAL_SURCHARGE
 from warmfront.shared.settings import Settings
+from warmfront.shared.text import digest
 from warmfront.workers.providers.base import Provider
 from warmfront.workers.providers.gemini_account import Account
 
@@ -23,8 +25,22 @@ class Providers:
         self._settings = settings
         self._environment = dict(environment)
         self._open: dict[str, Provider] = {}
+        self._surcharges: dict[str, float] = {}
         self._lock = threading.Lock()
         self.gemini_account = Account.of(settings, environment).id
+        self._accounts = {"gemini": self.gemini_account, "anthropic": _claude_account(environment)}
+
+    def most_surcharge(self, model: Model) -> float:
+        """Until Anthropic has answered once, its workspace may be one that costs more."""
+        is_own_api = model.provider == "anthropic" and self._settings.claude_platform == "anthropic"
+        return self._surcharges.get(model.name, REGIONAL_SURCHARGE * is_own_api)
+
+    def note_surcharge(self, model: Model, share: float) -> None:
+        self._surcharges[model.name] = share
+
+    def endpoint(self, model: Model) -> str:
+        """Calls with the same one share a rate limit, and fail together."""
+        return f"{self._accounts[model.provider]}:{model.api_name or model.name}"
 
     def of(self, model: Model) -> Provider:
         return self._named(model.provider)
@@ -48,3 +64,8 @@ class Providers:
     def close(self) -> None:
         for provider in self._open.values():
             provider.close()
+
+
+def _claude_account(environment: Mapping[str, str]) -> str:
+    names = ("BASE_URL", "API_KEY", "AUTH_TOKEN", "VERTEX_PROJECT_ID")
+    return digest(*(environment.get(f"ANTHROPIC_{name}", "") for name in names))[:16]

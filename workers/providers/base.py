@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import re
+import uuid
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
 from warmfront.shared.limits import INPUT_DEPTH
 from warmfront.shared.log import StopReason
-from warmfront.shared.messages import Block, Media, ToolDef, ToolReference
+from warmfront.shared.messages import Block, Media, ToolCall, ToolDef, ToolReference
 from warmfront.shared.models import Model
 from warmfront.shared.text import shorten, well_formed
 from warmfront.shared.usage import Tokens
 from warmfront.workers.cache.breakpoints import Markers, Place
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.view import Head
+from warmfront.workers.providers.media import Encoded, encoder_for
 from warmfront.workers.tools.built_in import CALL_TOOL_DEFINITION
 
 FAULT_CHARS = 600
+_LEGAL = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,10 @@ class Request:
     """An explicit cache that holds the system text, the tools and all before `cached_until`."""
     cached_until: Place = (0, 0)
 
+    @cached_property
+    def encode(self) -> Callable[[Media], Encoded]:
+        return encoder_for(self.entries, self.model.media, self.load_blob)
+
 
 @dataclass(frozen=True)
 class Completion:
@@ -50,6 +59,8 @@ class Completion:
     detail: str = ""
     """What it said of a refusal."""
     billed: bool = True
+    surcharge: float = 0
+    """The share that the provider adds to the catalogue's prices for this call."""
 
 
 FaultKind = Literal[
@@ -75,6 +86,12 @@ class ProviderFault(Exception):
         self.kind = kind
         self.billed = billed
         self.retry_after = retry_after
+        self.endpoint = ""
+        """The account and the model that it came from."""
+
+    @property
+    def passes(self) -> bool:
+        return self.kind in ("transient", "overloaded", "rate_limit")
 
 
 class Listener(Protocol):
@@ -83,10 +100,13 @@ class Listener(Protocol):
     def opened(self, abort: Callable[[], None]) -> None:
         """The response has headers. `abort` ends it from another thread."""
 
-    def began(self, prompt: Tokens | None) -> None:
+    def began(self, prompt: Tokens | None, surcharge: float = 0) -> None:
         """The response has begun, so what it wrote to the cache can be read."""
 
     def text(self, delta: str) -> None: ...
+
+    def received(self, chars: int) -> None:
+        """More of the reply has come: text, thinking or arguments."""
 
 
 class Provider(Protocol):
@@ -114,6 +134,24 @@ def without_deferral(head: Head) -> list[ToolDef]:
 def is_plain(entry: Entry) -> bool:
     """Attachments and references are not kept rendered: they are large, or vary by model."""
     return not any(isinstance(block, Media | ToolReference) for block in entry.blocks)
+
+
+def with_legal_calls(blocks: Iterable[Block], earlier: Iterable[Entry]) -> tuple[Block, ...]:
+    """A call's name and id stay in the history, so every provider must take them."""
+    legal = list(blocks)
+    if any(isinstance(block, ToolCall) for block in legal):
+        ids = {call.id for entry in earlier for call in entry.calls}
+        for n, call in enumerate(legal):
+            if isinstance(call, ToolCall):
+                is_usable = call.id not in ids and _LEGAL.fullmatch(call.id)
+                name = call.name
+                if not _LEGAL.fullmatch(name):
+                    name = f"invalid_{re.sub(r'[^a-zA-Z0-9_-]+', '_', name)}"[:60]
+                legal[n] = call = ToolCall(
+                    call.id if is_usable else uuid.uuid4().hex, name, call.input
+                )
+                ids.add(call.id)
+    return tuple(legal)
 
 
 def storable(arguments: Any) -> dict[str, Any]:

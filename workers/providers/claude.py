@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -12,14 +13,34 @@ import anthropic
 import httpx2
 import msgspec
 
+from warmfront.shared.platforms import predates_claude_4_7
 from warmfront.shared.settings import Settings
 from warmfront.workers.providers import transport
-from warmfront.workers.providers.base import Completion, Listener, ProviderFault, Request
+from warmfront.workers.providers.base import Completion, FaultKind, Listener, ProviderFault, Request
 from warmfront.workers.providers.claude_clients import SETUP, is_about_credentials, open_client
-from warmfront.workers.providers.claude_reply import Assembly, tokens_in
+from warmfront.workers.providers.claude_reply import Assembly, surcharge_in, tokens_in
 from warmfront.workers.providers.claude_request import prompt_of
 
 _OUT_OF_MONEY = ("spend_limit_reached", "You have reached your specified", "credit balance is too")
+_STALE_THINKING = re.compile(
+    r"bound to a different conversation|Invalid `signature`|in `redacted_thinking`"
+    r"|thinking` blocks .*cannot be modified"
+)
+_STATUSES = {
+    "invalid_request_error": 400,
+    "validationException": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "accessDeniedException": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "throttlingException": 429,
+    "overloaded_error": 529,
+    "serviceUnavailableException": 503,
+}
+"""What each type of error in a stream would be outside one. Any other is a 500."""
 
 
 class Claude:
@@ -29,10 +50,13 @@ class Claude:
 
     def send(self, request: Request, listener: Listener) -> Completion:
         body = {**prompt_of(request), "max_tokens": request.max_tokens}
+        if self._platform == "bedrock" and predates_claude_4_7(body["model"]):
+            body["extra_body"] = {"anthropic_version": "bedrock-2023-05-31"}
         with self._faults():
             if request.max_tokens == 0:
                 message = self._client.messages.create(**body)
-                return Completion((), "max_tokens", tokens_in(message.usage.model_dump()))
+                usage = message.usage.model_dump()
+                return Completion((), "max_tokens", tokens_in(usage), surcharge=surcharge_in(usage))
             if request.model.diagnostics:
                 body["diagnostics"] = {"previous_message_id": request.previous_message_id}
             with self._stream(body) as stream:
@@ -79,27 +103,42 @@ class Claude:
 def _read(response: httpx2.Response, listener: Listener) -> Completion:
     assembly = Assembly(listener)
     # Raw events cost a third of the CPU of the SDK's typed ones.
-    for event in anthropic.Stream.raw_events(response):
-        if event.event == "error":
-            raise ProviderFault("transient", f"In mid-stream: {event.data}", billed=True)
-        if event.data:
-            assembly.add(json.loads(event.data))
+    try:
+        for event in anthropic.Stream.raw_events(response):
+            if assembly.has_ended:
+                continue  # It is read to its end, so that the connection can be used again.
+            if event.event == "error":
+                raise _stream_fault(event.data, billed=assembly.has_begun)
+            if event.data.startswith("{"):
+                assembly.add(json.loads(event.data))
+    except httpx2.HTTPError:
+        if not assembly.has_ended:
+            raise
     return assembly.completion()
+
+
+def _stream_fault(data: str, *, billed: bool) -> ProviderFault:
+    types = re.findall(r'"type":\s*"(\w)(\w*)"', data)
+    named = (first.lower() + rest for first, rest in types)
+    status = next((_STATUSES[name] for name in named if name in _STATUSES), 500)
+    return ProviderFault(_kind_of(status, data), f"In mid-stream: {data}", billed=billed)
 
 
 def _status_fault(error: anthropic.APIStatusError) -> ProviderFault:
     status, body = error.status_code, str(error.body or error.message)
     details: Any = error.body.get("error") if isinstance(error.body, dict) else None
     said = details.get("message", body) if isinstance(details, dict) else body
-    kind = transport.kind_of(status, body)
-    if any(sign in body for sign in _OUT_OF_MONEY):
-        kind = "credentials"
-    elif "prompt is too long" in body or "Input is too long" in body:
-        kind = "too_long"
-    elif "bound to a different conversation" in body or "Invalid `signature`" in body:
-        kind = "stale_thinking"
     try:
         retry_after = float(error.response.headers.get("retry-after", 0))
     except ValueError:
         retry_after = 0
-    return ProviderFault(kind, f"Anthropic answered {status}: {said}", retry_after=retry_after)
+    message = f"Anthropic answered {status}: {said}"
+    return ProviderFault(_kind_of(status, body), message, retry_after=retry_after)
+
+
+def _kind_of(status: int, body: str) -> FaultKind:
+    if any(sign in body for sign in _OUT_OF_MONEY):
+        return "credentials"
+    if "prompt is too long" in body or "Input is too long" in body:
+        return "too_long"
+    return "stale_thinking" if _STALE_THINKING.search(body) else transport.kind_of(status, body)

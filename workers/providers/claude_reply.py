@@ -7,6 +7,7 @@ from typing import Any
 
 from warmfront.shared.log import StopReason
 from warmfront.shared.messages import Block, Text, Thinking, ToolCall
+from warmfront.shared.platforms import REGIONAL_SURCHARGE
 from warmfront.shared.text import well_formed
 from warmfront.shared.usage import Tokens
 from warmfront.workers.providers.base import Completion, Listener, ProviderFault, storable
@@ -43,34 +44,46 @@ def tokens_in(usage: Json) -> Tokens:
     )
 
 
+def surcharge_in(usage: Json) -> float:
+    """A workspace may ask for inference in the US, with no word of it in the request."""
+    return REGIONAL_SURCHARGE if usage.get("inference_geo") == "us" else 0
+
+
 class Assembly:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._message: Json = {}
         self._blocks: dict[int, tuple[Json, dict[str, list[str]]]] = {}
-        self._ended = False
+        self.has_ended = False
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._message)
 
     def add(self, event: Json) -> None:
         match event.get("type"):
             case "content_block_delta" if field := _DELTA_FIELDS.get(event["delta"]["type"]):
                 piece = event["delta"][field]
                 self._blocks[event["index"]][1].setdefault(field, []).append(piece)
+                self._listener.received(0 if field == "signature" else len(piece))
                 if field == "text":
                     self._listener.text(piece)
             case "content_block_start":
                 self._blocks[event["index"]] = (event["content_block"], {})
             case "message_start":
                 self._message = event["message"]
-                self._listener.began(tokens_in(self._message["usage"]))
+                self._listener.began(
+                    tokens_in(usage := self._message["usage"]), surcharge_in(usage)
+                )
             case "message_delta":
                 counted = {k: n for k, n in (event.get("usage") or {}).items() if n is not None}
                 self._message |= {**event["delta"], "usage": self._message["usage"] | counted}
             case "message_stop":
-                self._ended = True
+                self.has_ended = True
 
     def completion(self) -> Completion:
         message = self._message
-        if not self._ended or not message.get("stop_reason"):
+        if not self.has_ended or not message.get("stop_reason"):
             raise ProviderFault("transient", "The stream ended early.", billed=True)
         stop = _STOPS.get(message["stop_reason"], "end")
         parts = list(self._blocks.values())
@@ -92,6 +105,7 @@ class Assembly:
             miss.get("type"),
             well_formed(refusal.get("explanation") or ""),
             billed=stop != "refused" or bool(parts) or refusal.get("category") in _BILLED_REFUSALS,
+            surcharge=surcharge_in(message["usage"]),
         )
 
 
@@ -109,5 +123,5 @@ def _block(start: Json, pieces: dict[str, list[str]]) -> Block | None:
         case "tool_use":
             sent = whole("partial_json")
             arguments = json.loads(sent) if sent else start["input"]
-            return ToolCall(start["id"], start["name"], storable(arguments))
+            return ToolCall(start.get("id") or "", start.get("name") or "", storable(arguments))
     return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from typing import Any
 
 from warmfront.shared.attachments import PDF
@@ -10,6 +9,7 @@ from warmfront.shared.messages import Block, Media, Text, Thinking, ToolCall, To
 from warmfront.shared.policies import Ttl
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.providers.base import Request, is_plain, without_deferral
+from warmfront.workers.providers.claude_schema import adapted
 from warmfront.workers.tools.built_in import described_for_call_tool
 
 Json = dict[str, Any]
@@ -46,7 +46,7 @@ def _tools(request: Request) -> list[Json]:
     form = f"anthropic, native deferral {native}"
     if form not in head.rendered:
         head.rendered[form] = [
-            {"name": tool.name, "input_schema": tool.input_schema}
+            {"name": tool.name, "input_schema": adapted(tool.input_schema)}
             | ({"description": tool.description} if tool.description else {})
             | ({"defer_loading": True} if tool.deferred else {})
             for tool in (head.prefix.tools if native else without_deferral(head))
@@ -102,8 +102,8 @@ def _block(block: Block, request: Request) -> Json:
         case Thinking():
             return {"type": "thinking", "thinking": block.text, "signature": block.signature}
         case Media():
-            data = base64.b64encode(request.load_blob(block.ref)).decode()
-            source = {"type": "base64", "media_type": block.media_type, "data": data}
+            media_type, data = request.encode(block)
+            source = {"type": "base64", "media_type": media_type, "data": data}
             return {"type": "document" if block.media_type == PDF else "image", "source": source}
         case ToolReference() if request.model.deferred_tools:
             return {"type": "tool_reference", "tool_name": block.name}

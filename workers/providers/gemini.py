@@ -32,6 +32,7 @@ from warmfront.workers.providers.gemini_request import Json, body_of, cached_par
 
 PAGE_SIZE = 1000
 _NO_ACCESS = re.compile(r"API_KEY_INVALID|API key expired|spending cap|credits are depleted")
+_DAILY_QUOTA = re.compile(r'"quotaId": "[^"]*PerDay')
 _TOO_LONG = re.compile(r"exceeds the maximum number of tokens|payload size exceeds")
 _CACHE_GONE = re.compile(r"(?i)cache.*(not found|expired)|not found.*cache")
 _RETRY_DELAY = re.compile(r'"retryDelay": "(\d+(?:\.\d+)?)s"')
@@ -54,9 +55,13 @@ class Gemini:
     def send(self, request: Request, listener: Listener) -> Completion:
         path = f"{self._path(request.model)}:streamGenerateContent?alt=sse"
         body, assembly = body_of(request), Assembly(listener, request.head.tools)
-        with _faults(), self._streaming(listener):
-            for chunk in self._api.request_streamed("post", path, body):
-                assembly.add(json.loads(chunk.body or "{}"))
+        try:
+            with _faults(), self._streaming(listener):
+                for chunk in self._api.request_streamed("post", path, body):
+                    assembly.add(json.loads(chunk.body or "{}"))
+        except ProviderFault:
+            if not assembly.has_ended:  # What a gateway does after the reply is no matter.
+                raise
         return assembly.completion()
 
     def count_tokens(self, request: Request) -> int:
@@ -189,6 +194,9 @@ def _status_fault(error: errors.APIError) -> ProviderFault:
         kind = "cache_gone"
     elif _NO_ACCESS.search(body):
         kind = "credentials"
+    elif _DAILY_QUOTA.search(body):
+        said = f"Gemini's daily quota is used up until midnight Pacific time: {error.message}"
+        return ProviderFault("credentials", said)
     elif _TOO_LONG.search(body):
         kind = "too_long"
     elif status == 400 and "thought signature" in body.lower():

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import uuid
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -28,7 +26,6 @@ _STOPS: dict[str, StopReason] = {
     "OTHER": "malformed",
 }
 """Each of the many other reasons names a filter."""
-_PORTABLE_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 def tokens_in(usage: Json) -> Tokens:
@@ -68,7 +65,12 @@ class Assembly:
                 self._stop = _STOPS.get(reason, "refused")
                 self._detail = f"{reason} {candidate.get('finishMessage') or ''}".strip()
 
+    @property
+    def has_ended(self) -> bool:
+        return self._stop is not None
+
     def _add_part(self, part: Json) -> None:
+        self._listener.received(len(str(part.get("functionCall") or part.get("text") or "")))
         if "functionCall" in part:
             self._parts.append(part)
             return
@@ -96,18 +98,14 @@ class Assembly:
         return Completion(blocks, stop, tokens_in(self._usage), self._id or "", detail=detail)
 
     def _blocks(self) -> Iterator[Block]:
-        ids: set[str] = set()
         for part in self._parts:
             call, text = part.get("functionCall"), "".join(part.get("pieces", ()))
             # With no text left to carry it, a signature must not pass to the call that follows.
             if part.get("thoughtSignature") and (call or text.strip() or part is self._parts[-1]):
                 yield Thinking("", part["thoughtSignature"])
             if call:
-                call_id = call.get("id") or ""
-                if call_id in ids or not _PORTABLE_ID.fullmatch(call_id):
-                    call_id = uuid.uuid4().hex
-                ids.add(call_id)
-                yield ToolCall(call_id, self._tool_name(call), storable(call.get("args") or {}))
+                arguments = storable(call.get("args") or {})
+                yield ToolCall(call.get("id") or "", self._tool_name(call), arguments)
             elif text.strip():
                 yield Text(well_formed(text))
 

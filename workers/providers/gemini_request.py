@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,7 +14,6 @@ Json = dict[str, Any]
 
 UNSIGNED = "skip_thought_signature_validator"
 """Stands in on a call that another model made, or whose thinking has been dropped."""
-_LEVELS = {"low": "LOW", "medium": "MEDIUM", "high": "HIGH", "xhigh": "HIGH", "max": "HIGH"}
 
 
 def prompt_of(request: Request) -> Json:
@@ -39,7 +37,9 @@ def body_of(request: Request) -> Json:
         budget = 0 if request.thinking == "disabled" else request.thinking
         config["thinkingConfig"] = {"thinkingBudget": budget}
     elif request.effort:
-        config["thinkingConfig"] = {"thinkingLevel": _LEVELS[request.effort]}
+        level = "XHIGH" if request.effort in ("xhigh", "max") else request.effort.upper()
+        is_too_high = level == "XHIGH" and not request.model.takes_xhigh
+        config["thinkingConfig"] = {"thinkingLevel": "HIGH" if is_too_high else level}
     if request.cache_name is None:
         return {**prompt_of(request), "generationConfig": config}
     position, blocks = request.cached_until
@@ -134,8 +134,8 @@ def _part(block: Block, request: Request) -> Json:
             name = function_name(block.name)
             return {"functionCall": {"id": block.id, "name": name, "args": block.input}}
         case Media():
-            data = base64.b64encode(request.load_blob(block.ref)).decode()
-            return {"inlineData": {"mimeType": block.media_type, "data": data}}
+            media_type, data = request.encode(block)
+            return {"inlineData": {"mimeType": media_type, "data": data}}
         case ToolReference():
             return {"text": described_for_call_tool(request.head.tools[block.name])}
     raise AssertionError(block)

@@ -19,6 +19,7 @@ _KINDS: dict[int, FaultKind] = {
     408: "transient",
     409: "transient",
     413: "too_long",
+    424: "transient",
     429: "rate_limit",
     503: "overloaded",
     529: "overloaded",

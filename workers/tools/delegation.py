@@ -47,7 +47,8 @@ def _tasks_before(work: Work, call: ToolCall) -> int:
     """In the same reply. Those calls have been admitted, or they would not be open."""
     calls = map(real_call, work.view.open_calls.values())
     earlier = takewhile(lambda other: other.id != call.id, calls)
-    return sum(len(other.input["tasks"]) for other in earlier if other.name == DELEGATE)
+    tasks = (other.input.get("tasks") for other in earlier if other.name == DELEGATE)
+    return sum(len(one) for one in tasks if isinstance(one, list))
 
 
 def _is_a_cap_above(work: Work, failure: Failure) -> bool:

@@ -50,7 +50,7 @@ def admit(work: Work, toolbox: Toolbox, call: ToolCall) -> Tool | Result | Waiti
         return UNKNOWN_OUTCOME
     if tool is None:
         return refused(f"{call.name} is no longer available. {toolbox.why_missing()}".strip())
-    if reason := toolbox.refusal(tool):
+    if reason := toolbox.refusal(tool) or work.runtime.stuck_calls.refusal(tool.name):
         return refused(reason)
     if tool.has_side_effects and (reason := _unread_instructions(view, definition)):
         return refused(reason)

@@ -52,6 +52,7 @@ class McpHub:
             if count > 1:
                 raise InvalidRequest(f"{count} MCP servers are named {name!r}.")
         self._servers = {server.name: server for server in servers}
+        self.names = frozenset(self._servers)
         self._on_change = on_change
         self._tools: dict[str, list[Tool]] = {}
         self._links: dict[str, Link] = {}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from warmfront.shared.attachments import Attachment
 from warmfront.shared.mcp import McpServer
+from warmfront.shared.schemas import upgraded
 from warmfront.shared.text import digest, shorten, well_formed
 from warmfront.shared.tools import Tool
 from warmfront.workers.search.words import SOURCE_SEPARATOR
@@ -63,6 +64,7 @@ def tools_from(
                 trust=server.trust,
                 source=server.name,
                 origin=None,
+                binding=None,
             )
         except ValueError as error:
             problem = shorten(" ".join(str(error).split()), 300)
@@ -71,30 +73,32 @@ def tools_from(
 
 
 def current_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """In JSON Schema 2020-12, which providers ask for and many servers predate."""
-
-    def upgrade(node: dict[str, Any]) -> dict[str, Any]:
-        if node.get("type") in ("integer", "number"):
-            for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-                if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
-                    node[flag] = node.pop(bound)
-        elif node.get("type") == "array" and isinstance(node.get("items"), list):
-            node["prefixItems"] = node.pop("items")
-            node["items"] = node.pop("additionalItems", True)
-        # Some servers write their keys in another order each time that they start.
-        return dict(sorted(node.items()))
-
-    upgraded: dict[str, Any] = json.loads(json.dumps(schema), object_hook=upgrade)
-    upgraded.pop("$schema", None)
-    return upgraded
+    # Some servers write their keys in another order each time that they start.
+    current = upgraded(schema, sort_keys=True)
+    current.pop("$schema", None)
+    return current
 
 
 def output_of(result: types.CallToolResult) -> Output:
     parts = [_part(block) for block in result.content]
-    if not parts and result.structured_content is not None:
-        return json.dumps(result.structured_content, ensure_ascii=False)
     texts = [part for part in parts if isinstance(part, str)]
+    data = result.structured_content
+    if data is not None and not _says(texts, data):
+        parts.append(structured := json.dumps(data, ensure_ascii=False))
+        texts.append(structured)
     return "\n".join(texts) if len(texts) == len(parts) else parts
+
+
+def _says(texts: list[str], data: Any) -> bool:
+    """Most servers give their structured content as text too, whole or an item to a block."""
+    values = []
+    for text in texts:
+        try:
+            values.append(json.loads(text))
+        except (ValueError, RecursionError):
+            values.append(text)
+    inner = data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
+    return bool(texts) and any(one in (*values, *texts, values, texts) for one in (data, inner))
 
 
 def _part(block: Any) -> str | Attachment:
@@ -109,12 +113,15 @@ def _part(block: Any) -> str | Attachment:
             resource = block.resource
             return _attachment(resource.blob, resource.mime_type, str(resource.uri))
         case "resource_link":
-            return f"[{block.name}: {block.uri}]"
+            return f"[{block.name}: {block.uri}] {block.description or ''}".strip()
     return f"[{block.type} content, which cannot be shown]"
 
 
 def _attachment(data: str, media_type: str | None, name: str) -> str | Attachment:
     try:
-        return Attachment(base64.b64decode(data), media_type or "of an unknown type", name)
+        content = base64.b64decode(data)
+        if re.search(r"^text/|json|xml|yaml", media_type or ""):
+            return content.decode()
+        return Attachment(content, media_type or "", name)
     except ValueError as error:
         return f"[Not shown. {error}]"

@@ -48,7 +48,7 @@ def content_of(work: Work, event: log.LogEvent) -> tuple[Block, ...]:
             return event.blocks
         case log.Edited():
             return tuple(Text(edit.text) for edit in event.edits if isinstance(edit, log.Note))
-        case log.Nudged():
+        case log.Nudged() | log.Interrupted():
             return (Text(event.text),)
     return ()
 
@@ -61,7 +61,12 @@ def _search(work: Work, events: Iterable[tuple[int, log.LogEvent]], query: str) 
     """The best passages, leaving out earlier searches and what they found."""
     own_calls: set[str] = set()
     sources: list[Source] = []
+    turn_start = 0
     for ref, event in events:
+        if isinstance(event, log.Asked):
+            turn_start = len(sources)
+        elif isinstance(event, log.Withdrawn):
+            del sources[turn_start:]  # It would be refused again.
         blocks = content_of(work, event)
         recalls = {b.id for b in blocks if isinstance(b, ToolCall) and b.name == RECALL}
         own_calls |= recalls

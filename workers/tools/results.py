@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
-from pydantic_core import to_json
-
-from warmfront.shared import limits
 from warmfront.shared.attachments import Attachment
 from warmfront.shared.log import ToolEnded
 from warmfront.shared.messages import Block, Text, ToolDef, media_for
 from warmfront.shared.policies import ContextPolicy
-from warmfront.shared.text import inert, tagged, well_formed, well_formed_data
+from warmfront.shared.text import inert, tagged, well_formed
 from warmfront.shared.tools import Retention, Tool
 from warmfront.workers.context.microcompaction import fresh_limit, original_of, pointer_to, within
 from warmfront.workers.context.view import View
@@ -30,27 +26,6 @@ class Result:
 
 def refused(reason: str) -> Result:
     return Result(f"Not run: {reason}", is_error=True, ran=False)
-
-
-def result_of(value: Any) -> Result:
-    """Raises `LimitExceeded` for one that is too large to keep."""
-    parts = value if isinstance(value, list | tuple) else [value]
-    attachments = tuple(part for part in parts if isinstance(part, Attachment))
-    rest = [part for part in parts if not isinstance(part, Attachment)] if attachments else [value]
-    text = "\n".join(map(_as_text, rest))
-    limits.require_within("characters in a tool result", len(text), limits.RESULT_CHARS)
-    limits.require_within("attachments in a tool result", len(attachments), limits.ATTACHMENTS)
-    return Result(text, attachments=attachments)
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if value is None:
-        return "Done."
-    return to_json(well_formed_data(value), fallback=str, bytes_mode="base64").decode()
 
 
 def retention_of(tool: Tool | None) -> Retention:

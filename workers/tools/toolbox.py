@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
 from cachetools import LRUCache
+from msgspec import structs
 
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.events import Event
+from warmfront.shared.mending import mended
+from warmfront.shared.messages import ToolCall
 from warmfront.shared.tools import BUILT_IN_NAMES, Tool, trusted
+from warmfront.workers.outcomes import MissingCode
 from warmfront.workers.tools.mcp import McpError
 from warmfront.workers.tools.search import ToolIndex, index_for
 from warmfront.workers.work import Work
@@ -28,7 +33,8 @@ class Toolbox:
     @cached_property
     def _tools(self) -> dict[str, Tool]:
         work = self._work
-        tools = {tool.name: tool for tool in work.agent.tools}
+        own = work.code.tools
+        tools = {tool.name: tool.no_laxer_than(own[tool.name]) for tool in work.agent.tools}
         for server in work.agent.mcp_servers:
             try:
                 listed = work.control.call(partial(work.runtime.mcp.tools, server))
@@ -43,7 +49,9 @@ class Toolbox:
     def all_tools(self) -> list[Tool]:
         """For pinning. A missing server would leave a session without its tools for good."""
         tools = list(self._tools.values())
-        for error in self._errors.values():
+        for server, error in self._errors.items():
+            if server not in self._work.runtime.mcp.names:
+                raise MissingCode(str(error))
             raise error
         return tools
 
@@ -60,7 +68,17 @@ class Toolbox:
         return " ".join(map(str, self._errors.values()))
 
     def function(self, tool: Tool) -> Callable[..., Any]:
-        return tool.function or self._work.code.tools[tool.name]
+        function = tool.function or self._work.code.tools[tool.name].function
+        assert function
+        return function
+
+    def mended(self, call: ToolCall) -> ToolCall:
+        """The log keeps the call as it was made. This is what is approved, and what runs."""
+        tool = self.known(call.name) or self._work.view.head.tools.get(call.name)
+        with contextlib.suppress(Exception):  # The gate says why a schema cannot be applied.
+            if tool and isinstance(arguments := mended(call.input, tool.input_schema), dict):
+                return structs.replace(call, input=arguments)
+        return call
 
     def refusal(self, tool: Tool) -> str | None:
         """Why this session, or this sender, may not use the tool."""

@@ -4,13 +4,20 @@
 local UNITS = {'tokens', 'usd'}
 local WINDOW_MINUTES = {hour = 60, day = 1440}
 local WINDOW_TTL_MS = 26 * 3600 * 1000
+local ESTIMATE_MS = 600000
+local this_minute = math.floor(now_ms / 60000)
+
+-- After faults of so many runs and no success, one call at a time probes the provider.
+local OUTAGE_RUNS = 3
+local OUTAGE_TTL_MS, LONGEST_PROBE_GAP_MS, PROBE_MS, PARK_MS = 120000, 15000, 5000, 2100
 
 local function number_in(name, field)
   return tonumber(call('HGET', name, field)) or 0
 end
 
--- Moves the windows on to `minute`, and returns the minute that spending now goes into.
+-- Moves the windows on to `minute`, or to Redis's own, and returns the minute that spending now goes into.
 local function roll(name, minute)
+  minute = minute or this_minute
   local latest = tonumber(call('HGET', name, 'minute'))
   if latest and latest >= minute then return latest end
   -- The hour first, since the day deletes the buckets that it leaves.
@@ -72,10 +79,16 @@ end
 function ops.reserve(a)
   if a.token and not holds_lease(a.run, a.token) then return {'lost'} end
   if call('HEXISTS', 'wf:reservations', a.id) == 1 then return false end
-  local backoff_ms = call('PTTL', key('backoff', a.model))
+  local backoff_ms = call('PTTL', key('backoff', a.endpoint))
+  local outage = key('outage', a.endpoint)
+  local probe_at = tonumber(call('HGET', outage, 'probe_at'))
+  if probe_at and probe_at > now_ms then
+    backoff_ms = math.max(backoff_ms, probe_at - now_ms, PARK_MS)
+  end
   if backoff_ms > 0 then return {'backoff', backoff_ms} end
   local blocked = obstacle(a.scopes, a.amounts, a.minute)
   if blocked then return blocked end
+  if probe_at then call('HSET', outage, 'probe_at', now_ms + PROBE_MS, 'prober', a.run) end
   for _, scope in ipairs(a.scopes) do
     if scope.rolling then
       call('HSET', scope.key, 'caps', scope.stated)
@@ -86,7 +99,10 @@ function ops.reserve(a)
     end
     scope.caps, scope.stated = nil, nil
   end
-  a.real_minute = math.floor(now_ms / 60000)
+  for _, account in ipairs(a.accounts) do
+    if account[4] then account[1] = account[1] .. math.floor((a.minute or this_minute) / 60) end
+  end
+  a.began_ms = now_ms
   call('HSET', 'wf:reservations', a.id, cmsgpack.pack(a))
   call('ZADD', 'wf:reservation-expiry', now_ms + LEASE_MS, a.id)
   return false
@@ -120,9 +136,24 @@ local function take_reservation(id)
   return packed and cmsgpack.unpack(packed)
 end
 
+-- A worker that was only paused knows what its call cost, and that takes the estimate's place.
+local function take_back_estimate(id, minute)
+  local packed = call('GETDEL', key('estimate', id))
+  if not packed then return false end
+  local held, amounts, counters = unpack(cmsgpack.unpack(packed))
+  for _, charged in ipairs({amounts, counters}) do
+    for name, amount in pairs(charged) do charged[name] = -amount end
+  end
+  held.amounts = {tokens = 0, usd = 0}
+  charge(held, amounts, counters, minute)
+  return held
+end
+
 function ops.settle(a)
-  local held = take_reservation(a.id)
+  if a.answered then call('DEL', key('outage', a.answered)) end
+  local held = take_reservation(a.id) or take_back_estimate(a.id, a.minute)
   if not held then return false end
+  if not a.answered then call('DEL', key('partial', held.run)) end
   charge(held, a.amounts, a.counters, a.minute)
   for _, packed in ipairs(a.reports) do publish(held.job, held.session, packed) end
   if a.latency then
@@ -132,20 +163,48 @@ function ops.settle(a)
   return true
 end
 
--- Its worker died, so the provider may have billed all of it.
-local function charge_in_full(id)
+function ops.tighten(a)
+  local packed = call('HGET', 'wf:reservations', a.id)
+  if not packed then return end
+  local held = cmsgpack.unpack(packed)
+  held.most = a.amounts
+  call('HSET', 'wf:reservations', a.id, cmsgpack.pack(held))
+end
+
+-- Its worker died, so it is charged for all that the provider could have billed by now.
+local function charge_as_lost(id)
   local held = take_reservation(id)
   if not held then return end
-  local usd = held.amounts.usd
+  local most, began_ms = held.most or held.amounts, held.began_ms or now_ms
+  local output, top_rate, usd_per_output = unpack(held.output or {0, 0, 0})
+  local unwritten = math.max(0, output - math.ceil((now_ms - began_ms) / 1000 * top_rate))
+  local usd = math.ceil(most.usd - unwritten * usd_per_output)
+  local amounts = {tokens = most.tokens - unwritten, usd = usd}
   local counters = {calls = 1, usd = usd, usd_estimated = usd, usd_without_cache = usd}
-  charge(held, held.amounts, counters, held.minute + math.floor(now_ms / 60000) - held.real_minute)
+  local minute = held.minute and held.minute + this_minute - math.floor(began_ms / 60000)
+  charge(held, amounts, counters, minute)
+  call('SET', key('estimate', id), cmsgpack.pack({held, amounts, counters}), 'PX', ESTIMATE_MS)
   announce(held.job, 'model.request.lost', held.step, held.run,
     {model = held.model, kind = held.kind, usd = usd / 1e9}, held.session)
 end
 
 function ops.back_off(a)
-  local name = key('backoff', a.model)
+  local name = key('backoff', a.endpoint)
   if call('PTTL', name) < a.wait_ms then call('SET', name, 1, 'PX', a.wait_ms) end
+end
+
+function ops.record_fault(a)
+  local name = key('outage', a.endpoint)
+  local is_first = not exists(name)
+  local probe_at, prober = unpack(call('HMGET', name, 'probe_at', 'prober'))
+  if not probe_at then call('HSET', name, 'run:' .. a.run, 1) end
+  -- Calls that were in flight when the outage began say nothing new.
+  if (not probe_at and call('HLEN', name) >= OUTAGE_RUNS) or prober == a.run then
+    local gap_ms = 250 * 2 ^ math.min(call('HINCRBY', name, 'probes', 1), 10)
+    call('HSET', name, 'probe_at', now_ms + math.min(gap_ms, LONGEST_PROBE_GAP_MS), 'prober', '')
+  end
+  call('PEXPIRE', name, OUTAGE_TTL_MS)
+  return is_first
 end
 
 function ops.read_usage(a)

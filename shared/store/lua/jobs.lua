@@ -9,28 +9,39 @@ local function takes_messages(session)
   return not (closed or job)
 end
 
+local function session_indexes(session)
+  local owner = call('HGET', key('session', session), 'owner') or ''
+  return {key('index', 'sessions'), key('index', 'sessions=' .. owner)}
+end
+
 -- Stops the batch, before anything is written, if the job cannot or need not be created.
 function ops.admit(a)
   local request = call('HGET', key('job', a.job), 'request')
   if request then error({err = request == a.request and 'REPEATED job' or 'CONFLICT job'}) end
   if a.session and not takes_messages(a.session) then error({err = 'CLOSED session'}) end
-  local owner = a.session and a.tenant and call('HGET', key('session', a.session), 'tenant')
-  if owner and owner ~= a.tenant then error({err = 'FOREIGN session'}) end
+  if not (a.session and exists(key('session', a.session))) then return end
+  local tenant, agent = unpack(call('HMGET', key('session', a.session), 'tenant', 'agent'))
+  if tenant ~= (a.tenant or false) then error({err = 'FOREIGN session'}) end
+  if agent and agent ~= a.agent and not a.repin then error({err = 'STRANGER session'}) end
 end
 
 function ops.create_job(a)
   call('HSET', key('job', a.job), 'spec', a.spec, 'kind', a.kind, 'queue', a.queue,
-    'request', a.request, 'created', now_ms, 'indexes', cmsgpack.pack(a.indexes))
+    'owner', a.owner, 'request', a.request, 'created', now_ms, 'indexes', cmsgpack.pack(a.indexes))
   for _, index in ipairs(a.indexes) do call('ZADD', key('index', index), now_ms, a.job) end
   set_status(a.job, 'running')
   call('XADD', key('events', a.job), '*', 'e',
     cmsgpack.pack({type = 'job.submitted', at = now_ms / 1000}))
   if a.session then
     call('HSET', key('job', a.job), 'session', a.session)
-    call('HSETNX', key('session', a.session), 'created', now_ms)
-    if a.tenant then call('HSET', key('session', a.session), 'tenant', a.tenant) end
+    local session = key('session', a.session)
+    call('HSETNX', session, 'created', now_ms)
+    call('HSETNX', session, 'owner', a.owner)
+    call('HSET', session, 'agent', a.agent)
+    if a.tenant then call('HSET', session, 'tenant', a.tenant) end
+    if a.caps then call('HSET', session, 'caps', a.caps) end
     call('ZADD', key('session-jobs', a.session), now_ms, a.job)
-    call('ZADD', key('index', 'sessions'), now_ms, a.session)
+    for _, index in ipairs(session_indexes(a.session)) do call('ZADD', index, now_ms, a.session) end
   end
   set_deadline(a.job, a.timeout_ms)
   if a.kind == 'pipeline' then request_advance(a.job, false) end
@@ -60,7 +71,8 @@ function ops.reopen_job(a)
   if a.budget then call('HSET', name, 'budget', a.budget) end
   call('HDEL', name, 'failure', 'ended')
   call('DEL', key('done', a.job))
-  call('ZREM', key('index', 'ended'), a.job)
+  call('ZREM', ended_index(a.job), a.job)
+  call('ZREM', 'wf:to-pack', a.job)
   set_status(a.job, 'running')
   set_deadline(a.job, a.timeout_ms)
   announce(a.job, 'job.resumed')
@@ -71,6 +83,27 @@ function ops.reopen_job(a)
     open_run(a.run)
   end
   return true
+end
+
+function ops.respecify(a)
+  if exists(key('job', a.job)) then call('HSET', key('job', a.job), 'spec', a.spec) end
+end
+
+function ops.jobs_to_pack(a)
+  return call('ZRANGEBYSCORE', 'wf:to-pack', 0, now_ms - a.age_ms, 'LIMIT', 0, a.limit)
+end
+
+-- Moves the oldest events of an ended job into a page, unless another worker just has.
+function ops.pack_events(a)
+  local stream = key('events', a.job)
+  local oldest = call('XRANGE', stream, '-', '+', 'COUNT', 1)[1]
+  if oldest and oldest[1] == a.first then
+    local page = key('page', a.job .. ':' .. a.first)
+    call('SET', page, a.page)
+    call('ZADD', key('packed', a.job), a.score, page)
+    call('XTRIM', stream, 'MINID', a.rest)
+  end
+  if call('XLEN', stream) == 0 then call('ZREM', 'wf:to-pack', a.job) end
 end
 
 local function live_workers(queue)
@@ -117,7 +150,7 @@ function ops.begin_advance(a)
     call('ZREM', watch_key(a.job), 'advance:' .. a.job)
     return false
   end
-  if lock and lock ~= a.token and tonumber(locked_until) > now_ms then
+  if lock and lock ~= a.token and (tonumber(locked_until) > now_ms or holder_is_busy(lock)) then
     call('HSET', name, 'again', 1)
     call('ZADD', watch_key(a.job), locked_until, 'advance:' .. a.job)
     return false

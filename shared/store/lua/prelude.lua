@@ -57,6 +57,11 @@ local function holds_lease(run, token)
   return call('HGET', key('run', run), 'token') == token
 end
 
+-- Whether the worker that took this lease, lock or reservation is alive, and cannot say so itself.
+local function holder_is_busy(token)
+  return token and exists(key('busy', string.sub(token, 1, HOLDER_CHARS)))
+end
+
 local function was_published(job, packed)
   for _, entry in ipairs(call('XREVRANGE', key('events', job), '+', '-', 'COUNT', RECENT_EVENTS)) do
     if entry[2][2] == packed then return true end
@@ -68,11 +73,7 @@ function ops.publish(a)
   if a.token and not holds_lease(a.run, a.token) then return end
   if repeated and a.events[1] and was_published(a.job, a.events[1]) then return end
   for _, packed in ipairs(a.events) do publish(a.job, a.session, packed) end
-end
-
-function ops.count(a)
-  if repeated then return end
-  add(key('count', a.name), a.field, a.amount)
+  if a.partial then call('APPEND', key('partial', a.run), a.partial) end
 end
 
 -- Blocking readers rotate this one-item list, so that every one of them wakes.

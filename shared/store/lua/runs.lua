@@ -9,6 +9,7 @@ local function make_ready(run, delay_ms)
   local due = now_ms + (delay_ms or 0)
   call('HSET', name, 'state', 'ready', 'sent', due, 'queued', now_ms)
   call('HDEL', name, 'token', 'woken')
+  call('DEL', key('partial', run))
   call('ZADD', key('watch', queue), due + REPAIR_MS, 'run:' .. run)
   tickets[#tickets + 1] = {'run', run, queue, label, delay_ms or 0, now_ms}
 end
@@ -52,7 +53,7 @@ local function open_run(run, lane, delay_ms)
   if state ~= 'new' and state ~= 'failed' then return false end
   if state == 'failed' then
     call('HINCRBY', name, 'attempt', 1)
-    call('HDEL', name, 'outcome', 'ended', 'faults', 'retried', 'since')
+    call('HDEL', name, 'outcome', 'ended', 'trouble', 'retried', 'since', 'declined')
   end
   if lane then call('HSET', name, 'lane', lane) end
   if parent then call('SADD', key('children', parent), run) end
@@ -97,6 +98,10 @@ local function set_status(job, status)
   call('ZADD', key('index', 'status=' .. status), created, job)
 end
 
+local function ended_index(job)
+  return key('index', 'ended=' .. (call('HGET', key('job', job), 'owner') or ''))
+end
+
 local function end_job(job, status, failure)
   local name = key('job', job)
   set_status(job, status)
@@ -106,7 +111,8 @@ local function end_job(job, status, failure)
   call('ZREM', watch_key(job), 'advance:' .. job, 'deadline:' .. job)
   call('DEL', key('lanes', job), key('approvals', job))
   call('ZREM', key('index', 'status=waiting'), job)
-  call('ZADD', key('index', 'ended'), now_ms, job)
+  call('ZADD', ended_index(job), now_ms, job)
+  call('ZADD', 'wf:to-pack', now_ms, job)
   add(key('count', 'jobs'), status, 1)
   announce(job, 'job.' .. status, nil, nil, failure and cmsgpack.unpack(failure) or nil)
   signal(key('done', job))
@@ -127,7 +133,11 @@ local function close_run(run, state, outcome, sequel)
   for approval in string.gmatch(asked or '', '%S+') do withdraw_approval(job, approval) end
   call('SREM', key('open', job), run)
   call('ZREM', watch_key(job), 'run:' .. run)
-  call('DEL', key('children', run))
+  local partial = call('GET', key('partial', run))
+  if partial and string.find(partial, '%S') then
+    call('RPUSH', key('log', session), cmsgpack.pack({type = 'interrupted', text = partial}))
+  end
+  call('DEL', key('children', run), key('partial', run))
   announce(job, 'run.' .. state, step, run)
 
   local turns, owner = key('turns', session), key('session', session)
@@ -158,18 +168,21 @@ function ops.claim(a)
   local watch = key('watch', queue)
   if state == 'running' and token ~= a.token then
     local expires = tonumber(call('ZSCORE', watch, 'run:' .. a.run)) or 0
-    if expires > now_ms or recovering() then return false end
+    if expires > now_ms or holder_is_busy(token) or recovering() then return false end
+    call('DEL', key('partial', a.run))
   end
   call('HSET', name, 'state', 'running', 'token', a.token)
   call('HSETNX', name, 'started', now_ms)
   call('HSETNX', name, 'since', now_ms)
   call('ZADD', watch, now_ms + LEASE_MS, 'run:' .. a.run)
-  local spec, step, session, attempt, retried, faults, since =
-    unpack(call('HMGET', name, 'spec', 'step', 'session', 'attempt', 'retried', 'faults', 'since'))
+  local spec, step, session, attempt, retried, trouble, since =
+    unpack(call('HMGET', name, 'spec', 'step', 'session', 'attempt', 'retried', 'trouble', 'since'))
   call('HSET', key('session', session), 'run', a.run)
   if token ~= a.token then announce(job, 'run.started', step, a.run) end
+  trouble = trouble and cmsgpack.unpack(trouble) or {0, 0, now_ms}
+  trouble[3] = now_ms - trouble[3]
   return {spec, job_spec, budget, tonumber(attempt) or 0, tonumber(retried) or 0,
-    tonumber(faults) or 0, now_ms - since}
+    trouble, now_ms - since}
 end
 
 -- Gives the slot up: until `sleep_ms` have passed, or else until woken or `limit_ms` have passed.
@@ -177,7 +190,12 @@ function ops.park(a)
   local name = key('run', a.run)
   if not holds_lease(a.run, a.token) then return false end
   local job, step, woken = unpack(call('HMGET', name, 'job', 'step', 'woken'))
-  call('HSET', name, 'faults', a.faults)
+  call('DEL', key('partial', a.run))
+  call('HDEL', name, 'trouble')
+  if a.trouble then
+    a.trouble[3] = now_ms - a.trouble[3]
+    call('HSET', name, 'trouble', cmsgpack.pack(a.trouble))
+  end
   if a.retry then
     call('HINCRBY', name, 'attempt', 1)
     call('HINCRBY', name, 'retried', 1)
@@ -193,6 +211,21 @@ function ops.park(a)
   else
     call('ZREM', watch_key(job), 'run:' .. a.run)
   end
+end
+
+-- A worker lacks the run's code. Returns whether one that has not said so is live, or may come.
+function ops.decline(a)
+  local name = key('run', a.run)
+  local job, packed = unpack(call('HMGET', name, 'job', 'declined'))
+  if not job then return false end
+  local declined = packed and cmsgpack.unpack(packed) or {since = now_ms}
+  declined[a.worker] = true
+  call('HSET', name, 'declined', cmsgpack.pack(declined))
+  local workers = key('workers', call('HGET', key('job', job), 'queue'))
+  for _, worker in ipairs(call('ZRANGEBYSCORE', workers, now_ms, '+inf')) do
+    if not declined[worker] then return true end
+  end
+  return now_ms < declined.since + a.patience_ms
 end
 
 local function close_children(run, outcome)

@@ -11,6 +11,7 @@ function ops.append(a)
     return length == a.length + #a.events and call('LINDEX', log, -1) == a.events[#a.events]
   end
   for _, event in ipairs(a.events) do call('RPUSH', log, event) end
+  if a.run then call('DEL', key('partial', a.run)) end
   for _, packed in ipairs(a.reports) do publish(a.job, a.session, packed) end
   return true
 end
@@ -23,11 +24,19 @@ function ops.read_log(a)
   return {born, start, call('LRANGE', log, start, start + a.limit - 1)}
 end
 
+-- The session of a task or a step is its job's tenant's.
+function ops.session_party(a)
+  local name = key('session', a.session)
+  if not exists(name) then return false end
+  local tenant, agent, caps, job = unpack(call('HMGET', name, 'tenant', 'agent', 'caps', 'job'))
+  return {tenant, agent, caps, job and call('HGET', key('job', job), 'spec')}
+end
+
 function ops.close_session(a)
   local name = key('session', a.session)
   if not exists(name) then return end
   call('HSET', name, 'closed', 1, 'sequel', 'nothing')
-  call('ZADD', key('index', 'sessions'), now_ms, a.session)
+  for _, index in ipairs(session_indexes(a.session)) do call('ZADD', index, now_ms, a.session) end
   local queue, waits, wait = unpack(call('HMGET', name, 'timers', 'waits', 'wait'))
   if wait then call('ZREM', key('waits', waits), wait) end
   if queue and not exists(key('turns', a.session)) then
@@ -38,9 +47,9 @@ end
 local function delete_session(session)
   local queue = call('HGET', key('session', session), 'timers')
   if queue then call('ZREM', key('timers', queue), session) end
+  for _, index in ipairs(session_indexes(session)) do call('ZREM', index, session) end
   call('UNLINK', key('session', session), key('log', session), key('trace', session),
     key('turns', session), key('session-jobs', session))
-  call('ZREM', key('index', 'sessions'), session)
   release_blobs('session:' .. session)
 end
 
@@ -65,9 +74,11 @@ function ops.delete_job(a)
   if exists(key('runs', a.job)) then return 'more' end
   for _, index in ipairs(cmsgpack.unpack(indexes)) do call('ZREM', key('index', index), a.job) end
   call('ZREM', key('index', 'status=' .. status), a.job)
-  call('ZREM', key('index', 'ended'), a.job)
+  call('ZREM', ended_index(a.job), a.job)
+  call('ZREM', 'wf:to-pack', a.job)
   if chat then call('ZREM', key('session-jobs', chat), a.job) end
-  for _, kind in ipairs({'job', 'steps', 'events', 'breaks', 'decisions', 'done'}) do
+  for _, page in ipairs(call('ZRANGE', key('packed', a.job), 0, -1)) do call('UNLINK', page) end
+  for _, kind in ipairs({'job', 'steps', 'events', 'packed', 'breaks', 'decisions', 'done'}) do
     call('UNLINK', key(kind, a.job))
   end
   call('UNLINK', key('ledger', 'job:' .. a.job))

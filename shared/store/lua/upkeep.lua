@@ -19,7 +19,7 @@ function ops.renew(a)
   end
   for _, job in ipairs(a.advancing) do
     local lock = call('HGET', key('job', job), 'lock')
-    if lock and string.sub(lock, 1, #a.locker) == a.locker then
+    if lock and string.sub(lock, 1, HOLDER_CHARS) == a.holder then
       call('HSET', key('job', job), 'locked_until', now_ms + LEASE_MS)
     end
   end
@@ -45,7 +45,7 @@ end
 function ops.sweep(a)
   local overdue, lenient, begins = {}, recovering(), nil
   for _, id in ipairs(call('ZRANGEBYSCORE', 'wf:reservation-expiry', 0, now_ms, 'LIMIT', 0, 500)) do
-    if not lenient then charge_in_full(id) end
+    if not (lenient or holder_is_busy(id)) then charge_as_lost(id) end
   end
   local watch = key('watch', a.queue)
   for _, member in ipairs(call('ZRANGEBYSCORE', watch, 0, now_ms, 'LIMIT', 0, 1000)) do
@@ -57,13 +57,13 @@ function ops.sweep(a)
     elseif kind == 'advance' then
       request_advance(id, true)
     else
-      local state, queued = unpack(call('HMGET', key('run', id), 'state', 'queued'))
+      local state, queued, token = unpack(call('HMGET', key('run', id), 'state', 'queued', 'token'))
       begins = begins or queue_begins_at(a.queue)
       if state == 'ready' and tonumber(queued) >= begins then
         -- Less often as it waits, so that a long backlog does not keep the sweep busy.
         local pause = math.min(math.floor((now_ms - queued) / 4), 15 * REPAIR_MS)
         call('ZADD', watch, now_ms + math.max(REPAIR_MS, pause), member)
-      elseif not (state == 'running' and lenient) then
+      elseif not (state == 'running' and (lenient or holder_is_busy(token))) then
         make_ready(id)
       end
     end

@@ -1,0 +1,65 @@
+"""Blanks secrets out of text that is bound for a model, the history or a log."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import quote, quote_plus
+
+BLANK = "***"
+SECRET_CHARS = 6
+"""Shorter values, such as `1` or `debug`, would blank out ordinary words."""
+_SECRET_NAME = re.compile(r"(?i)KEY(?!BOARD)|TOKEN|SECRET|PASSW|PASS$|_PWD$|CREDENTIAL|AUTH(?!OR_)")
+_OWN_NAME = re.compile(r"ANTHROPIC_|GEMINI_|GOOGLE_|OPENAI_|AWS_|WARMFRONT_")
+_URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]{0,200}:)([^\s/]{1,500})(?=@)")
+_LABELLED = re.compile(
+    r"""(?ix)(
+        [?&](?:[\w-]{0,30}(?:key|token|secret|signature|credential)|sig)=
+        | (?:api[_-]?key|[_-]token|secret|secret_key|passw(?:or)?d|\bpwd)
+          ["']?(?:=|["']:\ ?|:\ )["']?
+        | \bauthorization["']?[:=]\ ?["']?(?:basic\ |bearer\ |token\ )?
+        | \bbearer\ (?=\S{12})
+    )(?=[^\s&"']*[\d_*-]|[^\s&"']{12})[^\s&"',;)]{4,}"""
+)
+_KEY_SHAPES = re.compile(
+    r"\b(?:[sr]k[-_](?:ant|proj|live|test)[\w-]{8,}|sk-\w{20,}|AIza[\w-]{30,}|gh[pousr]_\w{20,}"
+    r"|github_pat_\w{20,}|xox[abprs]-[\w-]{10,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)"
+)
+
+
+def without(secrets: Iterable[str], text: str) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= SECRET_CHARS:
+            for form in {secret, quote(secret, safe=""), quote_plus(secret)}:
+                text = text.replace(form, BLANK)
+    return text
+
+
+class Redactor:
+    def __init__(self, environment: Mapping[str, str], *passwords: str) -> None:
+        own = {name: value for name, value in environment.items() if _OWN_NAME.match(name)}
+        self._own = {*_secrets_in(own), *filter(_is_no_word, passwords)}
+        self._environment = environment
+
+    def result(self, text: str) -> str:
+        """What a tool meant to return keeps all but the worker's own keys."""
+        return without(self._own, text)
+
+    def error(self, text: str) -> str:
+        """Libraries quote URLs, headers and settings in their errors."""
+        text = without({*self._own, *_secrets_in({**self._environment, **os.environ})}, text)
+        text = _URL_PASSWORD.sub(rf"\1{BLANK}", text)
+        return _KEY_SHAPES.sub(BLANK, _LABELLED.sub(rf"\1{BLANK}", text))
+
+
+def _secrets_in(environment: Mapping[str, str]) -> Iterator[str]:
+    for name, value in environment.items():
+        found = [match[2] for match in _URL_PASSWORD.finditer(value)]
+        if _SECRET_NAME.search(name) and not os.path.isabs(value):
+            found.append(value)
+        yield from filter(_is_no_word, found)
+
+
+def _is_no_word(value: str) -> bool:
+    return len(value) >= 12 or not (value.isalpha() or value.isdigit())
