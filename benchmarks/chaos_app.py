@@ -79,7 +79,9 @@ class Model:
         results = request.tool_results
         if not results:
             return [ToolCall(name, {"account": account}) for name in ("look_up", "charge")]
-        if "Never stop." in request.text or results[0].text != f"{account} owes 5":
+        if "Never stop." in request.text:
+            return [ToolCall("look_up", {"account": f"{account}-{request.step}"})]
+        if results[0].text != f"{account} owes 5":
             return [ToolCall("look_up", {"account": account})]
         upstream = re.findall(r"<[abc]>", request.text)
         parts = [name.partition("/")[2] for name in [*earlier, account]]

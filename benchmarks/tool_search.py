@@ -21,13 +21,13 @@ from pathlib import Path
 from statistics import mean, median, stdev
 from typing import Any
 
-from warmfront.shared.policies import Tier, ToolPolicy
+from warmfront.shared.definitions.policies import Tier, ToolPolicy
+from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.text import estimate_tokens
-from warmfront.shared.tools import Tool
 from warmfront.workers.search.embeddings import Meanings
-from warmfront.workers.tools.mcp_convert import current_schema, tool_name
-from warmfront.workers.tools.presentation import present
-from warmfront.workers.tools.search import ToolIndex
+from warmfront.workers.tools.discovery.presentation import present
+from warmfront.workers.tools.discovery.search import ToolIndex
+from warmfront.workers.tools.mcp.convert import current_schema, tool_name
 
 Json = dict[str, Any]
 Search = Callable[[str], list[str]]

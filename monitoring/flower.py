@@ -11,7 +11,7 @@ from flower.app import Flower
 from flower.options import default_options
 from flower.urls import settings as web_settings
 
-from warmfront.shared.celery_app import SCHEME
+from warmfront.shared.celery.app import SCHEME
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.hosts import is_loopback
 from warmfront.shared.settings import Settings

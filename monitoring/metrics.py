@@ -90,11 +90,7 @@ class DeploymentMetrics(Collector):
         yield _gauge("tasks_in_flight", "Tasks taken and not finished.", (), {(): load.in_flight})
 
     def _memory(self) -> Iterator[Metric]:
-        try:
-            memory = self._store.db.command("INFO", "memory")
-        except WarmfrontError:
-            # A Redis user may be denied INFO, which nothing else needs.
-            return
+        memory = self._store.server_info()
         if limit := memory.get("maxmemory"):
             share = memory["used_memory"] / limit
             yield _gauge("redis_memory_used_ratio", "The share of maxmemory.", (), {(): share})

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from warmfront.monitoring.logs import logging_ids
+from warmfront.shared.catalogue.models import Model
 from warmfront.shared.errors import InvalidRequest
-from warmfront.shared.models import Model
+from warmfront.shared.records.jobs import RunSpec
+from warmfront.shared.records.usage import CallKind, Tokens
 from warmfront.shared.settings import Settings
-from warmfront.shared.usage import CallKind, Tokens
-from warmfront.shared.work import RunSpec
 
 if TYPE_CHECKING:
     from opentelemetry import trace

@@ -7,8 +7,9 @@ import sys
 import time
 from collections.abc import Callable
 
-from warmfront.orchestrator.waves import Waves
-from warmfront.shared.celery_app import Dispatcher, create_app
+from warmfront.orchestrator.pipeline.advance import Waves
+from warmfront.shared.celery.app import create_app
+from warmfront.shared.celery.dispatcher import Dispatcher
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
 from warmfront.shared.store.migrations import migrate

@@ -21,24 +21,23 @@ from celery.worker.consumer import Consumer
 from kombu import asynchronous as event_loop
 
 from warmfront.orchestrator.backend import Backend
-from warmfront.shared.celery_app import ADVANCE, RUN, RUN_DUE
+from warmfront.shared.celery.dispatcher import ADVANCE, RUN, RUN_DUE
+from warmfront.shared.definitions.mcp import McpServer
 from warmfront.shared.errors import InvalidRequest, StoreUnavailable
-from warmfront.shared.mcp import McpServer
 from warmfront.shared.settings import Settings
-from warmfront.workers.code import AppCode, CodeSource, JobCode
-from warmfront.workers.control import Control
-from warmfront.workers.preloading import preload
-from warmfront.workers.runtime import Runtime
+from warmfront.shared.store.keys import LEASE_SECONDS
+from warmfront.workers.agent.cancellation import Control
+from warmfront.workers.runtime.maintenance import Maintenance
+from warmfront.workers.runtime.registry import AppCode, CodeSource, JobCode
+from warmfront.workers.runtime.services import Services
+from warmfront.workers.runtime.threads import POOL
 from warmfront.workers.tasks import execute_run
-from warmfront.workers.threads import POOL
-from warmfront.workers.upkeep import Upkeep
 
 __all__ = ["JobCode", "Worker", "cluster_worker", "serve"]
 
 celery_state: Any = importlib.import_module("celery._state")
 
 START_SECONDS = 30
-STALE_SECONDS = 8
 RECONNECT_SECONDS = 0.5
 _starting = threading.Lock()
 logger = logging.getLogger("warmfront")
@@ -83,7 +82,7 @@ class Worker:
         environment: Mapping[str, str],
     ) -> None:
         self.backend = backend
-        self.runtime = Runtime(
+        self.services = Services(
             backend.store,
             backend.settings,
             backend.queue,
@@ -94,8 +93,8 @@ class Worker:
             environment,
             backend.clock,
         )
-        self.runtime.keeper.deliveries = self._deliveries
-        self.upkeep = Upkeep(self.runtime)
+        self.services.heartbeat.deliveries = self._deliveries
+        self.maintenance = Maintenance(self.services)
         self._register_tasks()
         self._ready = threading.Event()
         self._controller: Any = None
@@ -108,20 +107,20 @@ class Worker:
     @property
     def is_ready(self) -> bool:
         """Whether it is in touch with Redis, and takes work."""
-        in_touch = time.monotonic() - self.upkeep.renewed_at < STALE_SECONDS
-        return self.is_alive and in_touch and not self.runtime.draining.is_set()
+        in_touch = time.monotonic() - self.maintenance.renewed_at < LEASE_SECONDS
+        return self.is_alive and in_touch and not self.services.draining.is_set()
 
     def start(self, *chores: Callable[[], None]) -> None:
         """The chores are repeated in the background, several times a second."""
         settings = self.backend.settings
         POOL.enter()
-        self.upkeep.start(*chores)
+        self.maintenance.start(*chores)
         # Celery keeps its event loop and this flag in globals, and a process may hold other apps.
         with _starting:
             others_loop, blocks = event_loop.get_event_loop(), celery_state.task_join_will_block()
             event_loop.set_event_loop(None)
             self._controller = self.backend.app.WorkController(
-                hostname=f"warmfront@{self.runtime.keeper.name}",
+                hostname=f"warmfront@{self.services.heartbeat.name}",
                 pool=_Pool,
                 consumer_cls=_Consumer,
                 concurrency=settings.concurrency,
@@ -147,7 +146,7 @@ class Worker:
             controller.consumer.leaving = True
             controller.hub.call_soon(controller.consumer.take_no_more, queue)
         try:
-            self.upkeep.drain(0 if at_once else self.backend.settings.shutdown_seconds)
+            self.maintenance.drain(0 if at_once else self.backend.settings.shutdown_seconds)
         finally:
             self._shut_down()
 
@@ -157,10 +156,10 @@ class Worker:
             self._thread.join(3)
         if self._controller and not self.is_alive:
             self._controller.hub.close()  # Celery's shutdown opens its poller once more.
-        self.upkeep.stop()
+        self.maintenance.stop()
+        self.services.close()
         with contextlib.suppress(StoreUnavailable):
-            self.backend.store.workers.retire(self.backend.queue, self.runtime.keeper.name)
-        self.runtime.close()
+            self.backend.store.workers.retire(self.backend.queue, self.services.heartbeat.name)
         POOL.leave()
 
     def _consume(self) -> None:
@@ -171,17 +170,17 @@ class Worker:
         backend = self.backend
 
         def run(run_id: str, in_chord: bool = False) -> dict[str, Any]:
-            return execute_run(self.runtime, run_id, in_chord=in_chord)
+            return execute_run(self.services, run_id, in_chord=in_chord)
 
         def advance(job: str) -> dict[str, Any]:
             # If Redis is away for too long, the sweep asks again.
-            locked = self.runtime.keeper.keeping(Control(advancing=job))
+            locked = self.services.heartbeat.holding(Control(advancing=job))
             with contextlib.suppress(StoreUnavailable), locked:
                 backend.waves.advance(job)
             return {"job": job}
 
         def run_due(done: str) -> None:
-            self.upkeep.run_due()
+            self.maintenance.run_due()
             backend.store.workers.signal(done)
 
         tasks: dict[str, Callable[..., Any]] = {RUN: run, ADVANCE: advance, RUN_DUE: run_due}
@@ -213,11 +212,11 @@ def serve(worker: Worker) -> None:
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
-    preload(worker.runtime, os.environ)
+    worker.services.preload()
     worker.start()
     while worker.is_alive and not stopping.wait(0.5):
         pass
-    worker.runtime.draining.set()
+    worker.services.draining.set()
     logger.info("Handing work over, within %g s", worker.backend.settings.shutdown_seconds)
     worker.stop()
     worker.backend.close()

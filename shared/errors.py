@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 
 if TYPE_CHECKING:
-    from warmfront.orchestrator.results import Result
+    from warmfront.orchestrator.client.results import Result
 
 FailureKind = Literal[
     "budget",

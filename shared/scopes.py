@@ -7,10 +7,17 @@ from typing import NamedTuple, get_args
 
 from msgspec import structs
 
-from warmfront.shared.agent import Agent
-from warmfront.shared.budget import CAPS, TENANT_SEPARATOR, Budget, Scope, ScopeKind, Tenant
-from warmfront.shared.pipeline import Pipeline
-from warmfront.shared.work import JobSpec, RunSpec
+from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.budget import (
+    CAPS,
+    TENANT_SEPARATOR,
+    Budget,
+    Scope,
+    ScopeKind,
+    Tenant,
+)
+from warmfront.shared.definitions.pipeline import Pipeline
+from warmfront.shared.records.jobs import JobSpec, RunSpec
 
 Caps = dict[str, float]
 Changes = Mapping[str, float | None]

@@ -9,10 +9,10 @@ from urllib.parse import quote, urlsplit
 from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
-from warmfront.shared.budget import Budget, StatedBudget
-from warmfront.shared.definition import Seconds
+from warmfront.shared.catalogue.models import ModelOverride
+from warmfront.shared.definitions.base import Seconds
+from warmfront.shared.definitions.budget import Budget, StatedBudget
 from warmfront.shared.errors import InvalidRequest
-from warmfront.shared.models import ModelOverride
 
 
 class Settings(BaseSettings):

@@ -9,36 +9,36 @@ from typing import Any
 
 from warmfront.monitoring.spans import run_span
 from warmfront.shared.errors import Failure, StoreUnavailable, WarmfrontError
+from warmfront.shared.records.jobs import Outcome
 from warmfront.shared.redaction import Redactor
 from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import Op
 from warmfront.shared.store.runs import Lease
 from warmfront.shared.text import shorten, well_formed
-from warmfront.shared.work import Outcome
-from warmfront.workers.control import Control
-from warmfront.workers.loop import Loop
-from warmfront.workers.outcomes import Halt, LeaseLost, MissingCode, Pause
-from warmfront.workers.runtime import Runtime
-from warmfront.workers.work import Work
+from warmfront.workers.agent.cancellation import Control, Halt, LeaseLost, MissingCode, Pause
+from warmfront.workers.runtime.services import Services
+from warmfront.workers.runtime.wiring import build_loop, build_meter, open_session
 
 LONGEST_RETRY_SECONDS = 30
 
 logger = logging.getLogger("warmfront")
 
 
-def execute_run(runtime: Runtime, run_id: str, *, in_chord: bool) -> dict[str, Any]:
+def execute_run(services: Services, run_id: str, *, in_chord: bool) -> dict[str, Any]:
     """Returns what Flower shows: ids and figures, never content. Failures are values."""
-    store = runtime.store
+    store = services.store
     try:
-        lease = store.runs.claim(run_id, runtime.queue)
+        lease = store.runs.claim(run_id, services.queue)
         if lease is None:
             logger.info("Run %s is not due here; its task was a duplicate", run_id)
             return {"run": run_id, "state": "duplicate"}
-        with runtime.keeper.keeping(Control(lease)) as control:
-            with run_span(runtime.settings, lease.run) as span:
-                state, ops = _attempt(runtime, lease, control, in_chord)
+        with services.heartbeat.holding(
+            Control(lease, draining=services.draining.is_set)
+        ) as control:
+            with run_span(services.settings, lease.run) as span:
+                state, ops = _attempt(services, lease, control, in_chord)
                 span.ended_as(state)
-            spent = store.db.run(store.ledger.read_run(run_id), *ops)[0]
+            spent = store.commit(store.ledger.read_run(run_id), *ops)[0]
     except StoreUnavailable as error:
         logger.error("Run %s is left for another worker: %s", run_id, error)
         return {"run": run_id, "state": "interrupted"}
@@ -51,30 +51,30 @@ def execute_run(runtime: Runtime, run_id: str, *, in_chord: bool) -> dict[str, A
 
 
 def _attempt(
-    runtime: Runtime, lease: Lease, control: Control, in_chord: bool
+    services: Services, lease: Lease, control: Control, in_chord: bool
 ) -> tuple[str, list[Op]]:
     """The run's new state, and the operations that store it."""
-    runs, run = runtime.store.runs, lease.run
-    work: Work | None = None
+    runs, run = services.store.runs, lease.run
+    session = meter = None
     try:
-        work = Work(runtime, lease.assignment, control)
-        work.code = runtime.code.find(run, work.agent)
-        outcome = Loop(work, lease).run()
+        session = open_session(services, lease.assignment, lease)
+        meter = build_meter(services, lease.assignment, session, control)
+        outcome = build_loop(services, session, meter, control).run(lease.attempt)
     except LeaseLost:
         return "superseded", []
     except Pause as pause:
-        if work:
-            work.journal.close(will_return=True)
-        limit, trouble = control.seconds_left, work.retries.trouble if work else None
+        if session:
+            session.journal.close(will_return=True)
+        limit, trouble = control.seconds_left, meter.retries.trouble if meter else None
         parking = runs.park(
             lease, pause.reason, pause.seconds, limit_seconds=limit, trouble=trouble
         )
         return "waiting", [parking]
     except MissingCode as missing:
         # In a rolling upgrade, the next worker to take the run may be a newer one.
-        settings = runtime.settings
+        settings = services.settings
         patience = settings.upgrade_patience_seconds if settings.redis_url else 0
-        if runs.decline(lease, runtime.keeper.name, patience):
+        if runs.decline(lease, services.heartbeat.name, patience):
             return "waiting", [runs.park(lease, "upgrade", random.uniform(0.1, 1))]
         outcome = Outcome(failure=missing.failure)
     except Halt as halt:
@@ -84,16 +84,18 @@ def _attempt(
     except WarmfrontError as error:
         outcome = Outcome(failure=Failure("configuration", well_formed(str(error))))
     except BaseException as error:  # A user's layer that exits must not leave the run leased.
-        work, outcome = None, Outcome(failure=_unexpected(error, run.label, runtime.redactor))
+        session, outcome = None, Outcome(failure=_unexpected(error, run.label, services.redactor))
 
     if outcome.failure and outcome.failure.worth_retrying and lease.retried < run.retries:
         seconds = min(LONGEST_RETRY_SECONDS, 0.5 * 2**lease.retried)
         return "retrying", [runs.park(lease, "retry", seconds, retry=True)]
     ops = [runs.finish(lease, outcome, in_chord=in_chord)]
-    if work:
-        work.journal.close(will_return=run.sequel in ("person", "turn"))
-        if run.is_chat and (call := work.view.last_call):
-            ops.insert(0, runtime.store.warmth.begin_wait(run.session, run.agent_name, call.at))
+    if session:
+        session.journal.close(will_return=run.follow_up in ("person", "turn"))
+        if run.is_chat and (call := session.view.last_call):
+            ops.insert(
+                0, services.store.agent_stats.begin_wait(run.session, run.agent_name, call.at)
+            )
     return "failed" if outcome.failure else "succeeded", ops
 
 

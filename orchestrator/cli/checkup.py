@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
-import redis
-
 from warmfront.orchestrator.cli import terminal
 from warmfront.orchestrator.cli.exits import Exit
 from warmfront.orchestrator.cli.keys import KEY_VARIABLES, credentials_of
-from warmfront.orchestrator.client import Client
+from warmfront.orchestrator.client.client import Client
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.errors import InvalidRequest, WarmfrontError
 from warmfront.shared.settings import Settings
@@ -70,15 +68,8 @@ def _misspelt_settings() -> Iterator[Finding]:
 
 
 def _redis(store: Store) -> Iterator[Finding]:
-    def info(connection: redis.Redis) -> object:
-        try:
-            return connection.info()
-        except redis.ResponseError:
-            return None
-
-    # INFO has all of this, and managed services allow it where they forbid CONFIG.
-    facts, address = store.db.patiently(info), store.db.address
-    if not isinstance(facts, dict):
+    facts, address = store.server_info(), store.db.address
+    if not facts:
         yield Finding("redis", "warning", f"{address} answers, but does not allow INFO.")
         return
     version = facts.get("valkey_version") or facts.get("redis_version")

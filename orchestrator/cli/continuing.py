@@ -14,12 +14,12 @@ from warmfront.orchestrator.cli.following import (
     describe_pending,
 )
 from warmfront.orchestrator.cli.lookup import find_job, is_stopped, stored_definition
-from warmfront.orchestrator.client import Client
-from warmfront.orchestrator.job import Job
-from warmfront.orchestrator.requests import checked
-from warmfront.shared.budget import Budget
+from warmfront.orchestrator.client.client import Client
+from warmfront.orchestrator.client.job import Job
+from warmfront.orchestrator.client.submission import checked
+from warmfront.shared.definitions.budget import Budget
 from warmfront.shared.errors import InvalidRequest, NotFound
-from warmfront.shared.work import Approval
+from warmfront.shared.records.jobs import Approval
 
 
 def decide(
@@ -34,16 +34,16 @@ def decide(
     with Client() as reader:
         found = find_job(reader, id)
         chosen = _pending(found, approval)
-        with _follower(reader, found, file, apps, manner) as follower:
+        with _follower(reader, found, file, apps, manner) as monitor:
             # First the move, which may be refused, so that no decision is left with nobody to act.
-            if follower.take_over and is_stopped(reader, found.info()):
-                follower.take_over()
-            (follower.job.approve if approved else follower.job.reject)(chosen, note)
+            if monitor.take_over and is_stopped(reader, found.info()):
+                monitor.take_over()
+            (monitor.job.approve if approved else monitor.job.reject)(chosen, note)
             verdict = "Approved" if approved else "Rejected"
             terminal.note(f"{verdict}: {describe_approval(chosen, command=False)}")
             if manner.detach and origin.is_embedded() and is_stopped(reader, found.info()):
                 terminal.note(f"Nothing runs the job now. To go on: warmfront resume {found.id}")
-            return follower.to_the_end()
+            return monitor.to_the_end()
 
 
 def resume(
@@ -60,12 +60,12 @@ def resume(
             raise InvalidRequest(
                 f"--budget is for a failed or cancelled job, and this one is {record.status}."
             )
-        with _follower(reader, found, file, apps, manner, budget) as follower:
-            if record.failure and follower.take_over:
-                follower.take_over()
+        with _follower(reader, found, file, apps, manner, budget) as monitor:
+            if record.failure and monitor.take_over:
+                monitor.take_over()
             elif record.failure:
-                follower.job.resume(budget=budget)
-            return follower.to_the_end()
+                monitor.job.resume(budget=budget)
+            return monitor.to_the_end()
 
 
 def cancel(id: str, *, as_json: bool) -> None:

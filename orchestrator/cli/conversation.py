@@ -10,13 +10,13 @@ from warmfront.orchestrator.cli import origin, terminal
 from warmfront.orchestrator.cli.exits import Exit, exit_for_failure
 from warmfront.orchestrator.cli.following import Follower, Manner, describe_pending
 from warmfront.orchestrator.cli.lookup import job_json, stored_definition
-from warmfront.orchestrator.client import Client
-from warmfront.orchestrator.files.definitions import Loaded
-from warmfront.orchestrator.job import Job
-from warmfront.orchestrator.requests import MessageOptions
-from warmfront.shared.agent import Agent
+from warmfront.orchestrator.client.client import Client
+from warmfront.orchestrator.client.job import Job
+from warmfront.orchestrator.client.submission import MessageOptions
+from warmfront.orchestrator.loaders.definitions import Loaded
+from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.errors import InvalidRequest
-from warmfront.shared.events import Event
+from warmfront.shared.records.events import Event
 
 GOODBYES = ("/exit", "/quit")
 

@@ -19,7 +19,7 @@ def dashboard(
     open_browser: Annotated[bool, typer.Option("--open", help="Open it in a browser.")] = False,
 ) -> None:
     """Serve a read-only, live view of spending, jobs and sessions."""
-    from warmfront.orchestrator.client import Client
+    from warmfront.orchestrator.client.client import Client
     from warmfront.orchestrator.dashboard import serve
     from warmfront.shared.settings import Settings
     from warmfront.shared.store import Store

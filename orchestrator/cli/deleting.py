@@ -8,7 +8,7 @@ import typer
 
 from warmfront.orchestrator.cli import terminal
 from warmfront.orchestrator.cli.lookup import find_job, find_session
-from warmfront.orchestrator.client import Client
+from warmfront.orchestrator.client.client import Client
 from warmfront.shared.errors import InvalidRequest
 
 

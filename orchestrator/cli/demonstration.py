@@ -12,13 +12,13 @@ from rich.text import Text
 from warmfront.orchestrator.cli import terminal
 from warmfront.orchestrator.cli.keys import require_key
 from warmfront.orchestrator.cli.progress import Progress
+from warmfront.orchestrator.client.job import Job
 from warmfront.orchestrator.demo.trial import Trial, own_environment, trial
-from warmfront.orchestrator.job import Job
 from warmfront.shared.catalogue import Catalogue
-from warmfront.shared.models import Model
-from warmfront.shared.policies import CachePolicy
+from warmfront.shared.catalogue.models import Model
+from warmfront.shared.definitions.policies import CachePolicy
+from warmfront.shared.records.usage import Usage
 from warmfront.shared.settings import Settings
-from warmfront.shared.usage import Usage
 
 MAIN = "warmfront"
 POLICIES = {

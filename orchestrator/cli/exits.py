@@ -28,7 +28,7 @@ def exit_for_failure(failure: Failure | None) -> Exit:
 
 
 def exit_for_error(error: Exception) -> Exit | None:
-    """Nothing for an error that is a bug, and so deserves its traceback."""
+    """Returns `None` for an error that is a bug, and so deserves its traceback."""
     from warmfront.shared import errors
 
     if isinstance(error, errors.JobFailed):

@@ -16,12 +16,11 @@ from warmfront.orchestrator.cli.lookup import (
     require_step,
     stored_definition,
 )
-from warmfront.orchestrator.client import Client
-from warmfront.orchestrator.graph.order import map_source
+from warmfront.orchestrator.client.client import Client
+from warmfront.orchestrator.client.job import Job
 from warmfront.orchestrator.graph.templates import follow, root_of
-from warmfront.orchestrator.job import Job
+from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.errors import Failure, InvalidRequest
-from warmfront.shared.pipeline import Pipeline
 from warmfront.shared.store import Store
 
 Row = dict[str, Any]
@@ -61,7 +60,7 @@ def _rows(store: Store, job: Job, only: str | None) -> Iterator[Row]:
     require_step(only, outputs)
     definition = stored_definition(store, spec)
     steps = definition.steps if isinstance(definition, Pipeline) else ()
-    sources = {step.name: map_source(step) for step in steps}
+    sources = {step.name: step.map_source for step in steps}
     known = json.loads(store.blobs.get(spec.inputs)) if any(sources.values()) else {}
     known |= {name: output.data for name, output in outputs.items()}
     for name, output in outputs.items():

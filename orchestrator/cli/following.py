@@ -11,12 +11,12 @@ from warmfront.orchestrator.cli import terminal
 from warmfront.orchestrator.cli.exits import Exit, exit_for_failure
 from warmfront.orchestrator.cli.lookup import is_stopped, job_json
 from warmfront.orchestrator.cli.progress import Progress
-from warmfront.orchestrator.client import Client
-from warmfront.orchestrator.job import Job
+from warmfront.orchestrator.client.client import Client
+from warmfront.orchestrator.client.job import Job
 from warmfront.shared.errors import NotFound
-from warmfront.shared.events import Event
+from warmfront.shared.records.events import Event
+from warmfront.shared.records.jobs import Approval
 from warmfront.shared.store import Store
-from warmfront.shared.work import Approval
 
 LISTED_APPROVALS = 10
 

@@ -15,8 +15,8 @@ from warmfront.orchestrator.cli.lookup import (
     record_json,
     require_step,
 )
-from warmfront.orchestrator.client import Client
-from warmfront.orchestrator.results import StepResult
+from warmfront.orchestrator.client.client import Client
+from warmfront.orchestrator.client.results import StepResult
 from warmfront.shared.store import ledger
 from warmfront.shared.store.budgets import BudgetUse, fullest_first
 from warmfront.shared.store.jobs import JobRecord

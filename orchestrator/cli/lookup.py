@@ -8,17 +8,17 @@ from typing import Any
 from msgspec import structs
 from pydantic_core import to_jsonable_python
 
-from warmfront.orchestrator.client import Client
-from warmfront.orchestrator.job import Job
-from warmfront.orchestrator.plan import decode_pipeline
-from warmfront.orchestrator.results import Result
-from warmfront.orchestrator.session import Session
-from warmfront.shared.agent import Agent
+from warmfront.orchestrator.client.client import Client
+from warmfront.orchestrator.client.job import Job
+from warmfront.orchestrator.client.results import Result
+from warmfront.orchestrator.client.session import Session
+from warmfront.orchestrator.pipeline.plan import decode_pipeline
+from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.errors import NotFound, did_you_mean
-from warmfront.shared.pipeline import Pipeline
+from warmfront.shared.records.jobs import JobSpec, run_id
 from warmfront.shared.store import Store, ledger
 from warmfront.shared.store.jobs import JobRecord
-from warmfront.shared.work import JobSpec, run_id
 
 
 def find_job(client: Client, id: str) -> Job:

@@ -11,21 +11,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from warmfront.orchestrator.client import Client
-from warmfront.orchestrator.files.definitions import Loaded, read_definition
-from warmfront.orchestrator.files.modules import defined_in
-from warmfront.orchestrator.plan import cast_of
-from warmfront.orchestrator.resuming import SETTINGS
+from warmfront.orchestrator.client.client import Client
+from warmfront.orchestrator.client.resume import SETTINGS
+from warmfront.orchestrator.loaders.definitions import Loaded, read_definition
+from warmfront.orchestrator.loaders.modules import defined_in
+from warmfront.orchestrator.pipeline.plan import cast_of
 from warmfront.shared import limits
-from warmfront.shared.agent import Agent, schema_of
 from warmfront.shared.catalogue import Catalogue
+from warmfront.shared.definitions.agent import Agent, schema_of
+from warmfront.shared.definitions.mcp import McpServer
+from warmfront.shared.definitions.pipeline import Pipeline
+from warmfront.shared.definitions.policies import Layer
+from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import InvalidRequest
-from warmfront.shared.mcp import McpServer
-from warmfront.shared.pipeline import Debate, Pipeline, Step
-from warmfront.shared.policies import Layer
+from warmfront.shared.records.jobs import JobSpec
 from warmfront.shared.settings import Settings
-from warmfront.shared.tools import Tool
-from warmfront.shared.work import JobSpec
 
 PREFIX = "cli."
 FILE, FOLDER, APP = f"{PREFIX}file", f"{PREFIX}folder", f"{PREFIX}app"
@@ -117,15 +117,9 @@ def with_functions(stored: Agent | Pipeline, loaded: Loaded | None) -> Agent | P
             output=next((one for one in outputs if schema_of(one) == agent.output), agent.output),
         )
 
-    def bound_step(step: Step | Debate) -> Step | Debate:
-        if isinstance(step, Step):
-            return step.model_copy(update={"agent": bound(step.agent)})
-        cast = {"agents": tuple(map(bound, step.agents)), "judge": step.judge and bound(step.judge)}
-        return step.model_copy(update=cast)
-
     if isinstance(stored, Agent):
         return bound(stored)
-    return stored.model_copy(update={"steps": tuple(map(bound_step, stored.steps))})
+    return stored.model_copy(update={"steps": tuple(s.with_agents(bound) for s in stored.steps)})
 
 
 def _with_delegates(agents: Iterable[Agent]) -> Iterator[Agent]:

@@ -13,10 +13,12 @@ from rich.live import Live
 from rich.text import Text
 
 from warmfront.orchestrator.cli import terminal
-from warmfront.shared.events import Event
+from warmfront.orchestrator.pipeline.kinds import KINDS
+from warmfront.orchestrator.pipeline.state import status_of
+from warmfront.shared.records.events import Event
+from warmfront.shared.records.jobs import StepState
+from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import Store, ledger
-from warmfront.shared.usage import Usage
-from warmfront.shared.work import StepState
 
 REDRAW_SECONDS = 0.12
 LOG_COUNT_SECONDS = 5
@@ -113,16 +115,14 @@ class Progress:
             states = {record.spec.name: StepState(index=0, status="running", runs=1)}
         spent = ledger.by_name(record.spending)
         for name, state in states.items():
-            activity, status = self._activities[name], state.status
+            activity, kind = self._activities[name], KINDS[state.kind]
             done, failed = activity.counts["run.succeeded"], activity.counts["run.failed"]
-            # The stored state changes only when the whole wave has ended.
-            if status == "running" and state.kind != "debate" and done + failed >= state.runs:
-                status = "failed" if failed else "succeeded"
+            status = status_of(state, done, done + failed)
             doing = activity.doing if status == "running" else ""
-            if state.kind == "map" and state.runs:
+            if kind.has_items and state.runs:
                 done = done if status == "running" else max(done, state.succeeded)
                 doing = f"{done:,} of {state.runs:,}" + (f", {failed:,} failed" if failed else "")
-            elif state.kind == "debate" and status == "running":
+            elif kind.is_sequential and status == "running":
                 doing = f"turn {state.runs}: {doing}".rstrip(": ")
             rows.append((name, str(status), doing, spent.get(name, Usage())))
         return rows

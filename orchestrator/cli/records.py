@@ -25,7 +25,7 @@ def jobs(
 ) -> None:
     """List jobs, newest first."""
     from warmfront.orchestrator.cli.listing import list_jobs
-    from warmfront.orchestrator.client import Client
+    from warmfront.orchestrator.client.client import Client
 
     wanted = options.pairs_in(labels, "--label")
     with Client() as client:

@@ -41,7 +41,7 @@ def run(
     """Run an agent or a pipeline, with live progress."""
     from warmfront.orchestrator.cli.following import Manner
     from warmfront.orchestrator.cli.starting import start
-    from warmfront.orchestrator.files.inputs import gather_inputs
+    from warmfront.orchestrator.loaders.inputs import gather_inputs
 
     stated = {"tenant": tenant, "timeout_seconds": timeout, "idempotency_key": key}
     job_options = {

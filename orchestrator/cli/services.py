@@ -39,7 +39,7 @@ def worker(
 ) -> None:
     """Run a worker for the cluster at WARMFRONT_REDIS_URL."""
     from warmfront.monitoring.spans import export_spans
-    from warmfront.orchestrator.files.modules import load_modules
+    from warmfront.orchestrator.loaders.modules import load_modules
     from warmfront.orchestrator.worker import cluster_worker, serve
 
     settings = _settings(**({"concurrency": concurrency} if concurrency else {}))

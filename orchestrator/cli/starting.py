@@ -10,9 +10,9 @@ from warmfront.orchestrator.cli import origin, terminal
 from warmfront.orchestrator.cli.exits import Exit
 from warmfront.orchestrator.cli.following import Follower, Manner
 from warmfront.orchestrator.cli.validating import checked_inputs
-from warmfront.orchestrator.files.inputs import file_named_by, literal
-from warmfront.orchestrator.files.source import read_text
-from warmfront.shared.agent import Agent
+from warmfront.orchestrator.loaders.inputs import file_named_by, literal
+from warmfront.orchestrator.loaders.source import read_text
+from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.errors import InvalidRequest
 
 

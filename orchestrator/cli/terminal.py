@@ -16,8 +16,8 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from warmfront.orchestrator.results import StepResult
-    from warmfront.shared.usage import Usage
+    from warmfront.orchestrator.client.results import StepResult
+    from warmfront.shared.records.usage import Usage
 
 PIPED_WIDTH = 1000
 COLOURS = {

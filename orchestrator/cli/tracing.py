@@ -10,8 +10,9 @@ from msgspec import structs
 
 from warmfront.orchestrator.cli import terminal
 from warmfront.orchestrator.cli.lookup import find_job, find_session, require_step
-from warmfront.orchestrator.client import Client
-from warmfront.shared.events import Event
+from warmfront.orchestrator.client.client import Client
+from warmfront.orchestrator.pipeline.kinds import KINDS
+from warmfront.shared.records.events import Event
 from warmfront.shared.store import Store
 from warmfront.shared.text import shorten
 
@@ -28,7 +29,7 @@ def print_trace(id: str, step: str | None, *, is_session: bool, as_json: bool) -
             job = find_job(client, id)
             steps = client.store.jobs.steps(job.id)
             require_step(step, steps or [job.info().spec.name])
-            numbered = {name for name, state in steps.items() if state.kind != "agent"}
+            numbered = {name for name, state in steps.items() if KINDS[state.kind].has_many_runs}
             pages = _pages_so_far(client.store, job.id)
         for page in pages:
             lines = (

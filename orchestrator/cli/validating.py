@@ -8,13 +8,13 @@ from typing import Any
 
 from warmfront.orchestrator.cli import terminal
 from warmfront.orchestrator.cli.exits import Exit
-from warmfront.orchestrator.files.definitions import Loaded, read_definition
-from warmfront.orchestrator.files.fitting import fit, inputs_of
-from warmfront.orchestrator.files.inputs import gather_inputs
-from warmfront.orchestrator.files.source import FileError
 from warmfront.orchestrator.graph import order
-from warmfront.shared.agent import Agent
+from warmfront.orchestrator.loaders.definitions import Loaded, read_definition
+from warmfront.orchestrator.loaders.fitting import fit, inputs_of
+from warmfront.orchestrator.loaders.inputs import gather_inputs
+from warmfront.orchestrator.loaders.source import FileError
 from warmfront.shared.catalogue import Catalogue
+from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.errors import InvalidRequest, did_you_mean
 from warmfront.shared.settings import Settings
 

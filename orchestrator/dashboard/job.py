@@ -11,13 +11,14 @@ from typing import Any
 
 from warmfront.orchestrator.dashboard.paging import Page, Query
 from warmfront.orchestrator.dashboard.timeline import Axis, Block, blocks_of, spans_of
+from warmfront.orchestrator.pipeline.kinds import KINDS
 from warmfront.shared.errors import NotFound
+from warmfront.shared.records.jobs import StepState, lane_id, run_id
+from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import Store, ledger
 from warmfront.shared.store.browse import Browser
 from warmfront.shared.store.jobs import JobRecord
 from warmfront.shared.store.runs import RunRecord
-from warmfront.shared.usage import Usage
-from warmfront.shared.work import StepState, lane_id, run_id
 
 STEPS_PER_PAGE = 60
 RUNS_PER_STEP = 12
@@ -40,7 +41,7 @@ class StepView:
     @property
     def first_wave(self) -> int:
         """Each turn of a debate is in a wave of its own."""
-        turns = self.state.runs if self.state.kind == "debate" else 1
+        turns = self.state.runs if KINDS[self.state.kind].is_sequential else 1
         return max(1, (self.state.wave or 0) - turns + 1)
 
     @property
@@ -49,7 +50,7 @@ class StepView:
 
 
 def job(store: Store, query: Query, job: str) -> dict[str, Any]:
-    record, browser = store.jobs.get(job), Browser(store.db)
+    record, browser = store.jobs.get(job), store.browser
     states = _states(store, record)
     in_order = sorted(states.items(), key=lambda named: (not named[1].wave, named[1].wave or 0))
     page = Page.of(query, "page", len(in_order), STEPS_PER_PAGE)
@@ -81,7 +82,7 @@ def job(store: Store, query: Query, job: str) -> dict[str, Any]:
 
 
 def step(store: Store, query: Query, job: str, index: int) -> dict[str, Any]:
-    record, browser = store.jobs.get(job), Browser(store.db)
+    record, browser = store.jobs.get(job), store.browser
     states = _states(store, record)
     name = next((name for name, state in states.items() if state.index == index), None)
     if name is None:
@@ -121,7 +122,7 @@ def _with_delegated(
 ) -> tuple[list[RunRecord], int]:
     """The runs and their descendants, and how many of those were left out."""
     below: dict[str, list[str]] = defaultdict(list)
-    if Browser(store.db).run_count(job) > sum(state.runs for state in states.values()):
+    if store.browser.run_count(job) > sum(state.runs for state in states.values()):
         for run in store.runs.of_job(job):
             if len(parts := run.split(".")) > 3:
                 below[".".join(parts[:3])].append(run)
@@ -143,7 +144,7 @@ def _step(
     runs = [run for run in shown if run.spec.step == name]
     status: str = state.status
     # A step's state is stored between waves, so during one, or after a cancel, its run knows more.
-    if status == "running" and state.kind == "agent" and runs:
+    if status == "running" and not KINDS[state.kind].has_many_runs and runs:
         status = runs[0].state
     if record.ended_at and status not in ("succeeded", "failed", "skipped"):
         status = "stopped" if runs else "skipped"
@@ -153,7 +154,7 @@ def _step(
 
 def _opened(browser: Browser, record: JobRecord, state: StepState) -> int | None:
     """How far a map that is under way has come."""
-    job, is_underway = record.spec.id, state.status == "running" and state.kind == "map"
+    job, is_underway = record.spec.id, state.status == "running" and KINDS[state.kind].has_items
     return browser.opened(job, lane_id(job, state.index)) if is_underway else None
 
 

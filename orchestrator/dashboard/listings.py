@@ -6,10 +6,9 @@ from typing import Any, get_args
 
 from warmfront.orchestrator.dashboard.paging import Query, newest
 from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.records.jobs import JobStatus
 from warmfront.shared.store import Store
-from warmfront.shared.store.browse import Browser
 from warmfront.shared.store.jobs import index_names
-from warmfront.shared.work import JobStatus
 
 STATUSES = get_args(JobStatus)
 
@@ -21,7 +20,7 @@ def jobs(store: Store, query: Query) -> dict[str, Any]:
     name, equals, value = label.partition("=")
     indexes = index_names(tenant, {name: value} if label else {})
     by_status = ["all", *(f"status={one}" for one in STATUSES)]
-    browser = Browser(store.db)
+    browser = store.browser
     found, older = newest(browser, [*indexes, f"status={status}" if status else "all"], query)
     return {
         "jobs": store.jobs.records([position.name for position in found]),
@@ -35,7 +34,7 @@ def jobs(store: Store, query: Query) -> dict[str, Any]:
 
 
 def sessions(store: Store, query: Query) -> dict[str, Any]:
-    browser = Browser(store.db)
+    browser = store.browser
     found, older = newest(browser, ["sessions"], query)
     facts = browser.sessions([position.name for position in found])
     runs = store.runs.records(session.run for session in facts if session.run)

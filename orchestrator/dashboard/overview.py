@@ -9,13 +9,12 @@ from warmfront.orchestrator.dashboard import formats
 from warmfront.orchestrator.dashboard.charts import Column, bar_chart
 from warmfront.orchestrator.dashboard.paging import Page, Query
 from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import Store, ledger
-from warmfront.shared.store.browse import Browser
 from warmfront.shared.store.budgets import BudgetUse, fullest_first
 from warmfront.shared.store.jobs import JobRecord
 from warmfront.shared.store.ledger import HOUR_SECONDS
 from warmfront.shared.store.workers import Load
-from warmfront.shared.usage import Usage
 
 KINDS = {
     "step": "Agent steps",
@@ -71,7 +70,7 @@ def overview(store: Store, query: Query, queue: str) -> dict[str, Any]:
         raise InvalidRequest(f"In the address, 'period' must be one of {', '.join(PERIODS)}.")
     period, everything = PERIODS[chosen], store.ledger.deployment()
     intervals = _intervals(store, period)
-    running, waiting = Browser(store.db).sizes(["status=running", "status=waiting"])
+    running, waiting = store.browser.sizes(["status=running", "status=waiting"])
     recent = store.jobs.records(store.jobs.newest([], RECENT_JOBS))
     budgets = fullest_first(store.budgets.in_use(BUDGETS_READ))
     budget_page = Page.of(query, "budgets", len(budgets), BUDGET_ROWS)

@@ -9,14 +9,13 @@ from statistics import fmean
 from typing import Any
 from urllib.parse import urlencode
 
+from warmfront.orchestrator.client.session import history
 from warmfront.orchestrator.dashboard import formats
 from warmfront.orchestrator.dashboard.charts import Column, bar_chart, round_step
 from warmfront.orchestrator.dashboard.paging import Page, Query, whole_number
 from warmfront.orchestrator.dashboard.trace import Call, describe_call, describe_tokens, read_trace
-from warmfront.orchestrator.history import history
 from warmfront.shared.errors import NotFound
 from warmfront.shared.store import Store
-from warmfront.shared.store.browse import Browser
 
 MOST_BARS = 120
 MARKS = ("edit", "ping", "break")
@@ -27,7 +26,7 @@ LOG_EVENTS_PER_PAGE = 60
 
 def session(store: Store, query: Query) -> dict[str, Any]:
     name = query.get("id", "")
-    if not (found := Browser(store.db).sessions([name])):
+    if not (found := store.browser.sessions([name])):
         raise NotFound(f"There is no session {name!r}.")
     facts = found[0]
     calls, happenings = read_trace(store.sessions.trace(name))

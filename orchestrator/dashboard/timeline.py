@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from warmfront.orchestrator.dashboard import formats
 from warmfront.orchestrator.dashboard.charts import Tick, round_step
 from warmfront.orchestrator.dashboard.trace import describe_call
-from warmfront.shared.events import Event
+from warmfront.shared.records.events import Event
 from warmfront.shared.store.runs import RunRecord
 
 Activity = Literal["queued", "warmup", "call", "upkeep", "failed", "tool", "open"]

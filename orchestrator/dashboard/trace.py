@@ -9,8 +9,8 @@ from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from warmfront.orchestrator.dashboard import formats
-from warmfront.shared.events import Event
-from warmfront.shared.usage import Tokens
+from warmfront.shared.records.events import Event
+from warmfront.shared.records.usage import Tokens
 
 Mark = Literal["edit", "ping", "break", "error", "note"]
 CALL_NAMES = {

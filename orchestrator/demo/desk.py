@@ -5,10 +5,10 @@ from __future__ import annotations
 from importlib import resources
 
 from warmfront.orchestrator.demo import market
-from warmfront.shared.agent import Agent
-from warmfront.shared.budget import Budget
-from warmfront.shared.pipeline import Pipeline, Step
-from warmfront.shared.policies import CachePolicy
+from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.budget import Budget
+from warmfront.shared.definitions.pipeline import Pipeline, Step
+from warmfront.shared.definitions.policies import CachePolicy
 
 ANALYSTS = {
     "prices": market.price_history,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Iterable
 
-from warmfront.shared.tools import tool
+from warmfront.shared.definitions.tools import tool
 
 TICKER = "DEMO"
 PEERS = 100

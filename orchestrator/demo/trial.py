@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from warmfront.orchestrator.client import Client
+from warmfront.orchestrator.client.client import Client
+from warmfront.orchestrator.client.job import Job
 from warmfront.orchestrator.demo.desk import INPUTS, desk
 from warmfront.orchestrator.demo.script import script
-from warmfront.orchestrator.job import Job
-from warmfront.shared.models import Model
-from warmfront.shared.policies import CachePolicy
+from warmfront.shared.catalogue.models import Model
+from warmfront.shared.definitions.policies import CachePolicy
 from warmfront.simulator import Model as SimulatedModel, Prices, Simulator
 
 PREFILL_SECONDS = 0.5

@@ -19,12 +19,10 @@ from warmfront.orchestrator.graph.templates import (
     root_of,
 )
 from warmfront.shared import limits
-from warmfront.shared.agent import schema_of
+from warmfront.shared.definitions.agent import schema_of
+from warmfront.shared.definitions.pipeline import AnyStep, Pipeline
 from warmfront.shared.errors import InvalidRequest, did_you_mean
-from warmfront.shared.pipeline import Debate, Pipeline, Step
-from warmfront.shared.work import StepState
-
-AnyStep = Step | Debate
+from warmfront.shared.records.jobs import StepState
 
 
 class StepError(InvalidRequest):
@@ -63,10 +61,6 @@ def waves(pipeline: Pipeline) -> list[list[str]]:
     return found
 
 
-def map_source(step: AnyStep) -> str | None:
-    return step.map_over.strip("{} ") if isinstance(step, Step) and step.map_over else None
-
-
 def check(pipeline: Pipeline, inputs: Mapping[str, Any] | None) -> None:
     """With no inputs, only what can be checked without them."""
     steps = {step.name: step for step in pipeline.steps}
@@ -88,7 +82,7 @@ def check(pipeline: Pipeline, inputs: Mapping[str, Any] | None) -> None:
         if found := expression_in(step.task, names):
             advice = "Name a part with dots, as in {{list.0}}, or write \\{{ for plain braces."
             raise StepError(step.name, "task", f"{found!r} is no placeholder. {advice}")
-        source, named = map_source(step), values_named(step)
+        source, named = step.map_source, values_named(step)
         if source and len(named) == len(paths_in(step.task)):
             raise StepError(step.name, "task", "a map's task must use {{item}} or {{index}}.")
         uses = [("task", path) for path in named] + ([("map_over", source)] if source else [])
@@ -109,13 +103,13 @@ def check(pipeline: Pipeline, inputs: Mapping[str, Any] | None) -> None:
 
 def values_named(step: AnyStep) -> list[str]:
     """The inputs and outputs that its task names."""
-    own = ITEM_NAMES if map_source(step) else ()
+    own = ITEM_NAMES if step.map_source else ()
     return [path for path in paths_in(step.task) if root_of(path) not in own]
 
 
 def check_items(step: AnyStep, items: Any) -> None:
     if not isinstance(items, list):
-        raise InvalidRequest(f"map_over needs a list, and {map_source(step)!r} is not one.")
+        raise InvalidRequest(f"map_over needs a list, and {step.map_source!r} is not one.")
     limits.require_within("items in a map", len(items), limits.MAP_ITEMS)
     paths = [path for path in paths_in(step.task) if root_of(path) in ITEM_NAMES]
     for index, item in enumerate(items):
@@ -123,7 +117,7 @@ def check_items(step: AnyStep, items: Any) -> None:
             size = 0 if item is GAP else sum(len(item_text(p, index, item)) for p in paths)
             limits.require_within("characters in an item", size, limits.MESSAGE_CHARS)
         except InvalidRequest as error:
-            raise InvalidRequest(f"at index {index} of {map_source(step)!r}: {error}") from None
+            raise InvalidRequest(f"at index {index} of {step.map_source!r}: {error}") from None
 
 
 def _input_at(path: str, inputs: Mapping[str, Any] | None, steps: Mapping[str, AnyStep]) -> Any:
@@ -140,17 +134,16 @@ def _input_at(path: str, inputs: Mapping[str, Any] | None, steps: Mapping[str, A
 def _check_output(path: str, source: AnyStep, *, as_list: bool) -> None:
     """As far as the step's output type tells."""
     fields = path.split(".")[1:]
-    if map_source(source):
+    if source.map_source:
         if fields and not fields[0].isdecimal():
             raise InvalidRequest(f"it uses {path!r}, and the output of a map is a list.")
         return
-    speaker = source.judge if isinstance(source, Debate) else source.cast[0]
-    if speaker is None or speaker.output is None:
+    if source.output_type is None:
         if fields or as_list:
             what = "maps over" if as_list else "uses"
             raise InvalidRequest(f"it {what} {path!r}, and {source.name!r} has no output type.")
         return
-    schema, reached = schema_of(speaker.output), source.name
+    schema, reached = schema_of(source.output_type), source.name
     for field in fields:
         known = schema.get("properties")
         if known and field not in known:
@@ -165,13 +158,9 @@ def has_ended(state: StepState) -> bool:
     return state.status in ("succeeded", "failed", "skipped")
 
 
-def barrier_is_met(step: AnyStep, states: Mapping[str, StepState]) -> bool:
-    """A map counts as the share of its items that succeeded."""
-    needs = [states[need] for need in step.needs]
-    met = sum(
-        1 if s.status == "succeeded" else s.succeeded / max(s.runs, 1) if s.kind == "map" else 0
-        for s in needs
-    )
+def barrier_is_met(step: AnyStep, needs: Collection[float]) -> bool:
+    """`needs` has the share of each need that succeeded."""
+    met = sum(needs)
     if step.barrier == "all" or not needs:
         return met == len(needs)
     return met > len(needs) / 2 if step.barrier == "majority" else met > 0

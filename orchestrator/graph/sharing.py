@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from warmfront.orchestrator.graph.order import AnyStep, map_source, values_named
+from warmfront.orchestrator.graph.order import values_named
 from warmfront.orchestrator.graph.templates import root_of
-from warmfront.shared.agent import Agent
-from warmfront.shared.pipeline import Pipeline
+from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.pipeline import AnyStep, Pipeline
 from warmfront.shared.text import digest
 
 BRIEF = "{brief}"
@@ -22,7 +22,7 @@ READS_BY_OTHER_JOBS = 0.25
 _BEFORE_INSTRUCTIONS = {"model", "tools", "mcp_servers", "tool_policy", "thinking", "effort"}
 
 
-class Voice(NamedTuple):
+class SystemPrompt(NamedTuple):
     """An agent's prompt, up to the message."""
 
     family: str
@@ -35,7 +35,7 @@ class Voice(NamedTuple):
         return self.family, self.common
 
 
-def voices(agents: Mapping[str, Agent], uses: Mapping[str, int]) -> dict[str, Voice]:
+def system_prompts(agents: Mapping[str, Agent], uses: Mapping[str, int]) -> dict[str, SystemPrompt]:
     """Each agent's system text, cut where it parts from those that it is best grouped with."""
     families: dict[str, dict[str, str]] = defaultdict(dict)
     for ref, agent in agents.items():
@@ -50,7 +50,7 @@ def voices(agents: Mapping[str, Agent], uses: Mapping[str, int]) -> dict[str, Vo
             whole = len(set(texts.values())) == 1 and not any(agents[ref].role for ref in texts)
             for ref, text in texts.items():
                 cut = len(text) if whole else group.chars
-                found[ref] = Voice(family, text[:cut], text[cut:])
+                found[ref] = SystemPrompt(family, text[:cut], text[cut:])
     return found
 
 
@@ -103,7 +103,7 @@ def sections(pipeline: Pipeline) -> dict[str, list[str]]:
 
 
 def _values_used(step: AnyStep) -> list[str]:
-    source, named = map_source(step), values_named(step)
+    source, named = step.map_source, values_named(step)
     roots = {root_of(path) for path in [*named, source or ""]}
     return [*named, *(need for need in step.needs if need not in roots)]
 
@@ -133,8 +133,10 @@ def _openings(prefix: Hashable, names: Sequence[str]) -> list[int]:
     return openings
 
 
-def input_outweighs_instructions(siblings: Collection[Voice], first_section_chars: int) -> bool:
+def input_outweighs_instructions(
+    siblings: Collection[SystemPrompt], first_section_chars: int
+) -> bool:
     """Whether unlike agents save more by sharing their input than by caching their instructions."""
-    unlike = len({voice.common for voice in siblings}) > 1
-    longest = max(len(voice.common) for voice in siblings)
+    unlike = len({system.common for system in siblings}) > 1
+    longest = max(len(system.common) for system in siblings)
     return unlike and first_section_chars > max(longest, 10 * OPENING_CHARS)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from warmfront.shared.events import Event
+from warmfront.shared.records.events import Event
+from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import Connection, unpack
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.runs import batches
-from warmfront.shared.usage import Usage
 
 SCAN_BATCH = 1000
 
@@ -75,7 +75,7 @@ class Browser:
         return []
 
     def sessions(self, sessions: Sequence[str]) -> list[SessionFacts]:
-        """Of those that exist."""
+        """Leaves out those that do not exist."""
         reads = [
             ("HGETALL", "session"),
             ("EXISTS", "turns"),

@@ -10,14 +10,14 @@ from typing import Any, Literal, cast
 
 from msgspec import Struct
 
-from warmfront.shared.budget import TENANT_SEPARATOR, Scope, ScopeKind
+from warmfront.shared.definitions.budget import TENANT_SEPARATOR, Scope, ScopeKind
 from warmfront.shared.errors import Failure
-from warmfront.shared.events import Event
+from warmfront.shared.records.events import Event
+from warmfront.shared.records.usage import CallKind, Usage
 from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import Connection, Op, milliseconds, op, pack, unpack
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.ledger import LATENCY_BUCKETS, NANO, Payer
-from warmfront.shared.usage import CallKind, Usage
 
 
 @dataclass(frozen=True)

@@ -20,15 +20,17 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from warmfront.shared.errors import InvalidRequest, StoreFull, StoreUnavailable
+from warmfront.shared.store.keys import HOLDER_CHARS, SHARED_WITH_LUA
 
 FORMAT = 2
 """The version of everything that is stored: keys, log events, job records and blobs."""
 
-HOLDER_CHARS = 12
 
-_FILES = ("prelude", "blobs", "runs", "jobs", "sessions", "budgets", "warmth", "explicit", "upkeep")
-_SCRIPT = f"local FORMAT, HOLDER_CHARS = '{FORMAT}', {HOLDER_CHARS}\n" + "\n".join(
-    (resources.files(__package__) / "lua" / f"{name}.lua").read_text("utf-8") for name in _FILES
+_FILES = "prelude blobs runs jobs sessions budgets cache explicit maintenance"
+_CONSTANTS = {"FORMAT": str(FORMAT), **SHARED_WITH_LUA}
+_SCRIPT = "".join(f"local {name} = {value!r}\n" for name, value in _CONSTANTS.items()) + "\n".join(
+    (resources.files(__package__) / "lua" / f"{name}.lua").read_text("utf-8")
+    for name in _FILES.split()
 )
 _SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
 _REFUSALS = ("REPEATED", "CONFLICT", "CLOSED", "FOREIGN", "STRANGER", "SUPERSEDED")
@@ -137,13 +139,20 @@ class Connection:
         """Every batch checks it, and marks a Redis that has none, so an empty one will do."""
         self.patiently(partial(_evaluate, [msgpack.packb(())]), patience_seconds)
 
+    def server_info(self) -> dict[str, Any]:
+        """Redis's INFO, which managed services allow where they forbid CONFIG. Empty if denied."""
+
+        def ask(client: Any) -> dict[str, Any]:
+            try:
+                return dict(client.info())
+            except redis.ResponseError:
+                return {}
+
+        return self.patiently(ask)
+
     def risks(self) -> list[str]:
         """The ways in which this Redis is set up to lose what it was given."""
-        try:
-            info = self.client.info()
-        except redis.RedisError:
-            return []
-        found = []
+        info, found = self.server_info(), []
         if info.get("maxmemory") and info.get("maxmemory_policy", "noeviction") != "noeviction":
             found.append("evicts keys when it is full. Set maxmemory-policy to noeviction.")
         if info.get("aof_enabled") == 0:

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import structs
 
-from warmfront.shared.events import Event
+from warmfront.shared.records.events import Event
 from warmfront.shared.store.connection import Connection, Op, op, pack, unpack
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.runs import Lease
@@ -37,6 +37,10 @@ class Events:
         """A chat's text is also kept with its run, for the history if the reply is stopped."""
         name, arguments = cls.publish(lease.run.job, [delta], None, lease)
         return name, {**arguments, "partial": delta.text if lease.run.is_chat else None}
+
+    @staticmethod
+    def record_break(job: str, event: Event) -> Op:
+        return op("record_break", job=job, cause=event.data["cause"], event=pack(event))
 
     def read(self, job: str, after: str = "0", wait_seconds: float = 0) -> list[Event]:
         """The next page of events, waiting for one if asked to."""

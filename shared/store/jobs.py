@@ -9,7 +9,17 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from warmfront.shared.errors import Failure, InvalidRequest, NotFound, SessionClosed, StoreFull
-from warmfront.shared.events import Event
+from warmfront.shared.records.events import Event
+from warmfront.shared.records.jobs import (
+    Approval,
+    Decision,
+    JobSpec,
+    JobStatus,
+    Outcome,
+    StepState,
+    run_id,
+)
+from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import ledger
 from warmfront.shared.store.browse import Browser
 from warmfront.shared.store.connection import (
@@ -23,16 +33,6 @@ from warmfront.shared.store.connection import (
 )
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.runs import changed_caps, seconds_in
-from warmfront.shared.usage import Usage
-from warmfront.shared.work import (
-    Approval,
-    Decision,
-    JobSpec,
-    JobStatus,
-    Outcome,
-    StepState,
-    run_id,
-)
 
 
 class JobRecord(Struct, frozen=True):
@@ -131,7 +131,7 @@ class Jobs:
         return found[0]
 
     def records(self, jobs: Sequence[str]) -> list[JobRecord]:
-        """Of those that exist."""
+        """Leaves out those that do not exist."""
         reads: list[tuple[str, str]] = []
         for job in jobs:
             reads += [
@@ -220,7 +220,7 @@ class Jobs:
         return bool(self._db.one("adopt", job=job, queue=queue))
 
     def delete(self, job: str) -> bool:
-        """Whether it is gone. A running job is not deleted."""
+        """Returns whether it is gone. A running job is not deleted."""
         while (left := self._db.one("delete_job", job=job)) == b"more":
             pass
         return bool(left == b"nothing")

@@ -1,4 +1,4 @@
-"""Redis key names. The Lua prelude builds the same names.
+"""Key names, the shape of ids, and lifetimes: all that Python and Lua both know.
 
 A key is `wf:KIND:NAME`. A kind holds no colon and the name comes last, so no name, whatever it
 holds, can reach another's keys.
@@ -38,8 +38,24 @@ holds, can reach another's keys.
     celery:*                the broker and the chords
 """
 
+from warmfront.shared.records.jobs import JOB_ID_CHARS
+
 PREFIX = "wf:"
 CELERY_PREFIX = f"{PREFIX}celery:"
+UNACKED_KEY = f"{CELERY_PREFIX}unacked"
+HOLDER_CHARS = 12
+LEASE_SECONDS = 8
+PREFIX_USE_SECONDS = 86_400
+
+SHARED_WITH_LUA = {
+    "PREFIX": PREFIX,
+    "CELERY_PREFIX": CELERY_PREFIX,
+    "UNACKED_KEY": UNACKED_KEY,
+    "HOLDER_CHARS": HOLDER_CHARS,
+    "JOB_ID_CHARS": JOB_ID_CHARS,
+    "LEASE_MS": LEASE_SECONDS * 1000,
+    "PREFIX_USE_MS": PREFIX_USE_SECONDS * 1000,
+}
 
 
 def key(kind: str, name: str | None = None) -> str:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
+from warmfront.shared.records.usage import CallKind, Usage
 from warmfront.shared.store.connection import Connection, Op, op
 from warmfront.shared.store.keys import key
-from warmfront.shared.usage import CallKind, Usage
 
 NANO = 10**9
 HOUR_SECONDS = 3600

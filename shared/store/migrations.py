@@ -11,10 +11,10 @@ from collections.abc import Iterator
 
 import msgpack
 
+from warmfront.shared.records.jobs import JobSpec
 from warmfront.shared.store.connection import FORMAT, Connection, pack, unpack
 from warmfront.shared.store.jobs import index_names
 from warmfront.shared.store.keys import key
-from warmfront.shared.work import JobSpec
 
 Command = tuple[str | bytes | float, ...]
 PAGE = 500

@@ -9,11 +9,11 @@ from itertools import islice
 
 from msgspec import Struct
 
+from warmfront.shared.records.jobs import JobSpec, Outcome, RunSpec, lane_id
+from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import Connection, Op, milliseconds, op, pack, unpack
 from warmfront.shared.store.keys import key
-from warmfront.shared.usage import Usage
-from warmfront.shared.work import JobSpec, Outcome, RunSpec, lane_id
 
 BATCH = 500
 COMPRESS_ABOVE_BYTES = 1_000
@@ -32,8 +32,8 @@ class Assignment:
         return cls(unpack(run, RunSpec), unpack(job, JobSpec), changed_caps(budget))
 
 
-class Trouble(Struct, frozen=True):
-    """What the provider has done to a run since its last whole reply."""
+class RetryState(Struct, frozen=True):
+    """A run's failed calls since its last whole reply."""
 
     faults: int = 0
     strikes: int = 0
@@ -47,7 +47,7 @@ class Lease:
     token: str
     attempt: int
     retried: int
-    trouble: Trouble
+    trouble: RetryState
     elapsed_seconds: float
 
     @property
@@ -87,7 +87,7 @@ class Runs:
             step=run.step,
             session=run.session,
             label=run.label,
-            sequel=run.sequel,
+            sequel=run.follow_up,
             parent=run.parent or None,
             spec=pack(run),
             input=input_digest,
@@ -111,14 +111,14 @@ class Runs:
         return op("spawn", run=run, token=token, attempt=lease.attempt, children=children)
 
     def claim(self, run: str, queue: str) -> Lease | None:
-        """Nothing, if the run is not due or another worker holds it."""
+        """Returns `None` if the run is not due or another worker holds it."""
         token = self._db.new_token()
         answer = self._db.one("claim", run=run, queue=queue, token=token)
         if not answer:
             return None
         spec, job, budget, attempt, retried, (faults, strikes, troubled_ms), elapsed_ms = answer
         assignment = Assignment.unpack(spec, job, budget)
-        trouble = Trouble(faults, strikes, troubled_ms / 1000)
+        trouble = RetryState(faults, strikes, troubled_ms / 1000)
         return Lease(assignment, token, attempt, retried, trouble, elapsed_ms / 1000)
 
     @staticmethod
@@ -128,7 +128,7 @@ class Runs:
         sleep_seconds: float | None,
         *,
         limit_seconds: float | None = None,
-        trouble: Trouble | None = None,
+        trouble: RetryState | None = None,
         retry: bool = False,
     ) -> Op:
         return op(
@@ -160,13 +160,13 @@ class Runs:
         )
 
     def outcomes(self, runs: Iterable[str]) -> Iterator[Outcome | None]:
-        """Nothing for a run that has not ended. Read in batches, so memory stays flat."""
+        """Yields `None` for a run that has not ended. Read in batches, so memory stays flat."""
         for batch in batches(runs):
             for packed in self._db.commands([("HGET", key("run", r), "outcome") for r in batch]):
                 yield _outcome_in(packed)
 
     def records(self, runs: Iterable[str]) -> Iterator[RunRecord]:
-        """Of those that exist."""
+        """Leaves out those that do not exist."""
         for batch in batches(runs):
             for fields in self._db.commands([("HGETALL", key("run", run)) for run in batch]):
                 if fields:

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from warmfront.shared.errors import Failure
-from warmfront.shared.events import Event
-from warmfront.shared.log import LogEvent, decode_event
+from warmfront.shared.records.events import Event
+from warmfront.shared.records.jobs import JobSpec
+from warmfront.shared.records.session_log import LogEvent, decode_event
 from warmfront.shared.store.connection import Connection, Op, op, pack, unpack
 from warmfront.shared.store.jobs import Jobs
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.runs import Lease
-from warmfront.shared.work import JobSpec
 
 PAGE = 200
 
 
-class Bookmark(NamedTuple):
+class LogCursor(NamedTuple):
     """Tells the log that a reader knows from any other of that length under the same id."""
 
     born: bytes = b""
@@ -26,12 +26,12 @@ class Bookmark(NamedTuple):
 
 
 class LogPage(NamedTuple):
-    bookmark: Bookmark
+    cursor: LogCursor
     start: int
     events: list[LogEvent]
 
 
-class Party(NamedTuple):
+class SessionOwner(NamedTuple):
     """Whose a session is."""
 
     tenant: str | None
@@ -65,13 +65,13 @@ class Sessions:
             token=lease and lease.token,
         )
 
-    def read_on(self, session: str, known: Bookmark, length: int) -> LogPage:
+    def read_on(self, session: str, known: LogCursor, length: int) -> LogPage:
         """The next page after `length` events, or the first if those are not the known ones."""
         last = hashlib.sha1(pack(known.last), usedforsecurity=False).hexdigest()
         place = {"born": known.born, "last": last, "length": length}
         born, start, packed = self._db.one("read_log", session=session, limit=PAGE, **place)
         events = [decode_event(event) for event in packed]
-        return LogPage(Bookmark(born or b"", events[-1] if events else known.last), start, events)
+        return LogPage(LogCursor(born or b"", events[-1] if events else known.last), start, events)
 
     def event(self, session: str, event_id: int) -> LogEvent | None:
         packed = self._db.command("LINDEX", key("log", session), event_id)
@@ -87,7 +87,7 @@ class Sessions:
         packed = self._db.command("LRANGE", key("trace", session), start, stop)
         return [unpack(event, Event) for event in packed]
 
-    def party(self, session: str) -> Party | None:
+    def owner(self, session: str) -> SessionOwner | None:
         """`None` until the session has a message."""
         found = self._db.one("session_party", session=session)
         if not found:
@@ -95,7 +95,7 @@ class Sessions:
         tenant, agent, caps, spec = found
         budget = unpack(caps, dict[str, Any]) if caps else {}
         tenant = unpack(spec, JobSpec).tenant if spec else tenant and tenant.decode()
-        return Party(tenant or None, agent.decode() if agent else None, budget)
+        return SessionOwner(tenant or None, agent.decode() if agent else None, budget)
 
     def exists(self, session: str) -> bool:
         return bool(self._db.command("EXISTS", key("session", session)))

@@ -6,10 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from warmfront.shared.store.connection import Connection, milliseconds
-from warmfront.shared.store.keys import CELERY_PREFIX, key
+from warmfront.shared.store.keys import CELERY_PREFIX, UNACKED_KEY, key
 from warmfront.shared.store.watchdog import Watchdog
-
-UNACKED_KEY = f"{CELERY_PREFIX}unacked"
 
 
 class Load(NamedTuple):
@@ -71,6 +69,6 @@ class Workers:
     def wait_for_signal(self, name: str, seconds: float) -> bool:
         return self._db.wait_for(key("signal", name), seconds)
 
-    def take_turn(self, chore: str, every_seconds: float) -> bool:
+    def claim_chore(self, chore: str, every_seconds: float) -> bool:
         """Whether this worker is the one to do a periodic chore now."""
-        return bool(self._db.one("take_turn", chore=chore, every_ms=milliseconds(every_seconds)))
+        return bool(self._db.one("claim_chore", chore=chore, every_ms=milliseconds(every_seconds)))

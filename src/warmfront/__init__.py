@@ -6,21 +6,36 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from warmfront.orchestrator.client import Client as Client
-    from warmfront.orchestrator.files.definitions import load as load
-    from warmfront.orchestrator.files.source import FileError as FileError
-    from warmfront.orchestrator.history import Message as Message
-    from warmfront.orchestrator.job import Job as Job
-    from warmfront.orchestrator.results import (
+    from warmfront.orchestrator.client.client import Client as Client
+    from warmfront.orchestrator.client.job import Job as Job
+    from warmfront.orchestrator.client.results import (
         Item as Item,
         Report as Report,
         Result as Result,
         StepResult as StepResult,
     )
-    from warmfront.orchestrator.session import Session as Session
-    from warmfront.shared.agent import Agent as Agent
-    from warmfront.shared.attachments import Attachment as Attachment
-    from warmfront.shared.budget import Budget as Budget, Tenant as Tenant
+    from warmfront.orchestrator.client.session import Message as Message, Session as Session
+    from warmfront.orchestrator.loaders.definitions import load as load
+    from warmfront.orchestrator.loaders.source import FileError as FileError
+    from warmfront.shared.catalogue.models import ModelOverride as ModelOverride, Prices as Prices
+    from warmfront.shared.definitions.agent import Agent as Agent
+    from warmfront.shared.definitions.attachments import Attachment as Attachment
+    from warmfront.shared.definitions.budget import Budget as Budget, Tenant as Tenant
+    from warmfront.shared.definitions.mcp import McpServer as McpServer
+    from warmfront.shared.definitions.pipeline import (
+        Debate as Debate,
+        Pipeline as Pipeline,
+        Step as Step,
+    )
+    from warmfront.shared.definitions.policies import (
+        CachePolicy as CachePolicy,
+        Compaction as Compaction,
+        ContextPolicy as ContextPolicy,
+        Layer as Layer,
+        ToolPolicy as ToolPolicy,
+        layer as layer,
+    )
+    from warmfront.shared.definitions.tools import Tool as Tool, tool as tool
     from warmfront.shared.errors import (
         BudgetExceeded as BudgetExceeded,
         DeadlineExceeded as DeadlineExceeded,
@@ -37,39 +52,26 @@ if TYPE_CHECKING:
         WaitTimeout as WaitTimeout,
         WarmfrontError as WarmfrontError,
     )
-    from warmfront.shared.events import Event as Event
-    from warmfront.shared.log import Hide as Hide, Note as Note, Replace as Replace
-    from warmfront.shared.mcp import McpServer as McpServer
-    from warmfront.shared.messages import Text as Text
-    from warmfront.shared.models import ModelOverride as ModelOverride, Prices as Prices
-    from warmfront.shared.pipeline import Debate as Debate, Pipeline as Pipeline, Step as Step
-    from warmfront.shared.policies import (
-        CachePolicy as CachePolicy,
-        Compaction as Compaction,
-        ContextPolicy as ContextPolicy,
-        Layer as Layer,
-        ToolPolicy as ToolPolicy,
-        layer as layer,
-    )
+    from warmfront.shared.records.events import Event as Event
+    from warmfront.shared.records.jobs import Approval as Approval
+    from warmfront.shared.records.messages import Text as Text
+    from warmfront.shared.records.session_log import Hide as Hide, Note as Note, Replace as Replace
+    from warmfront.shared.records.usage import Usage as Usage
     from warmfront.shared.store.budgets import BudgetUse as BudgetUse
     from warmfront.shared.store.jobs import JobRecord as JobRecord
-    from warmfront.shared.tools import Tool as Tool, tool as tool
-    from warmfront.shared.usage import Usage as Usage
-    from warmfront.shared.work import Approval as Approval
     from warmfront.workers.context.scene import Scene as Scene
 
 # Each name is loaded on first use, so that importing the package stays quick.
 _NAMES = {
-    "orchestrator.client": ("Client",),
-    "orchestrator.files.definitions": ("load",),
-    "orchestrator.files.source": ("FileError",),
-    "orchestrator.history": ("Message",),
-    "orchestrator.job": ("Job",),
-    "orchestrator.results": ("Item", "Report", "Result", "StepResult"),
-    "orchestrator.session": ("Session",),
-    "shared.agent": ("Agent",),
-    "shared.attachments": ("Attachment",),
-    "shared.budget": ("Budget", "Tenant"),
+    "orchestrator.client.client": ("Client",),
+    "orchestrator.loaders.definitions": ("load",),
+    "orchestrator.loaders.source": ("FileError",),
+    "orchestrator.client.job": ("Job",),
+    "orchestrator.client.results": ("Item", "Report", "Result", "StepResult"),
+    "orchestrator.client.session": ("Message", "Session"),
+    "shared.definitions.agent": ("Agent",),
+    "shared.definitions.attachments": ("Attachment",),
+    "shared.definitions.budget": ("Budget", "Tenant"),
     "shared.errors": (
         "BudgetExceeded",
         "DeadlineExceeded",
@@ -86,13 +88,13 @@ _NAMES = {
         "WaitTimeout",
         "WarmfrontError",
     ),
-    "shared.events": ("Event",),
-    "shared.log": ("Hide", "Note", "Replace"),
-    "shared.mcp": ("McpServer",),
-    "shared.messages": ("Text",),
-    "shared.models": ("ModelOverride", "Prices"),
-    "shared.pipeline": ("Debate", "Pipeline", "Step"),
-    "shared.policies": (
+    "shared.records.events": ("Event",),
+    "shared.records.session_log": ("Hide", "Note", "Replace"),
+    "shared.definitions.mcp": ("McpServer",),
+    "shared.records.messages": ("Text",),
+    "shared.catalogue.models": ("ModelOverride", "Prices"),
+    "shared.definitions.pipeline": ("Debate", "Pipeline", "Step"),
+    "shared.definitions.policies": (
         "CachePolicy",
         "Compaction",
         "ContextPolicy",
@@ -102,9 +104,9 @@ _NAMES = {
     ),
     "shared.store.budgets": ("BudgetUse",),
     "shared.store.jobs": ("JobRecord",),
-    "shared.tools": ("Tool", "tool"),
-    "shared.usage": ("Usage",),
-    "shared.work": ("Approval",),
+    "shared.definitions.tools": ("Tool", "tool"),
+    "shared.records.usage": ("Usage",),
+    "shared.records.jobs": ("Approval",),
     "workers.context.scene": ("Scene",),
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}

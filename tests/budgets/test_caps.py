@@ -2,14 +2,15 @@ from datetime import UTC, datetime
 
 import pytest
 
-from support.pipelines import WAIT, Gate, agent, failure_of, pipeline, prose, statuses
+from support.pipelines import WAIT, Gate, bare_agent, failure_of, pipeline, statuses
+from support.scripts import prose
 from support.waiting import events_of, wait_until
 from warmfront import Budget, BudgetExceeded, Step, Tenant
 from warmfront.simulator import ToolCall
 
 # Each call costs a little over a cent, and reserves about as much.
 ANSWER = "word" * 1_000
-spender = agent("spender", max_tokens=1_000, budget=Budget.unlimited())
+spender = bare_agent("spender", max_tokens=1_000, budget=Budget.unlimited())
 
 
 @pytest.fixture(autouse=True)
@@ -86,7 +87,7 @@ def test_a_runs_cap_stops_its_loop_and_a_larger_one_lets_it_go_on(client, sim):
         return f"see{n}" * 500
 
     sim.script = lambda r: ToolCall("look", {"n": r.step}) if r.step < 8 else "Done."
-    looker = agent(tools=[look], max_tokens=100, budget=Budget(tokens_per_run=3_000))
+    looker = bare_agent(tools=[look], max_tokens=100, budget=Budget(tokens_per_run=3_000))
     job = client.run(looker, "Look around.")
     error = failure_of(job, BudgetExceeded)
     assert "tokens_per_run cap of the run is 3,000 tokens" in str(error)
@@ -123,7 +124,7 @@ def test_a_resume_can_add_a_cap_or_lift_them_all(client, sim):
 
 
 def test_token_caps_count_a_cache_read_at_its_share_of_the_price(client, sim):
-    chat = client.session(spender.replace(instructions=prose("House", 10_000)))
+    chat = client.session(spender.replace(instructions=prose(10_000, "House")))
     for _ in range(2):
         chat.send("Go.").result(WAIT)
 
@@ -136,7 +137,7 @@ def test_token_caps_count_a_cache_read_at_its_share_of_the_price(client, sim):
 
 def test_the_defaults_cap_an_agent_and_nothing_else(client):
     dollars = Budget(usd_per_day=5)
-    desk = chain(1, agent("plain", budget=dollars), budget=dollars)
+    desk = chain(1, bare_agent("plain", budget=dollars), budget=dollars)
     client.submit(desk, tenant=Tenant("acme", dollars)).result(WAIT)
 
     stated = {"usd_per_day": 5}
@@ -154,7 +155,7 @@ def test_the_defaults_cap_an_agent_and_nothing_else(client):
 def test_the_callback_starts_no_wave_once_a_window_is_full(client, sim, cap):
     client.run(spender, "Go.").result(WAIT)
     capped = spender.replace(budget=Budget(**{cap: 1_000}))
-    first = Step("first", agent=agent("other"), task="Go.")
+    first = Step("first", agent=bare_agent("other"), task="Go.")
     job = client.submit(pipeline(first, Step("second", agent=capped, task="Go.", needs=["first"])))
     error = failure_of(job, BudgetExceeded)
 

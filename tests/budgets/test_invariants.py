@@ -5,7 +5,7 @@ import uuid
 from hypothesis import HealthCheck, example, given, settings, strategies as st
 
 from warmfront import Usage
-from warmfront.shared.budget import Scope
+from warmfront.shared.definitions.budget import Scope
 from warmfront.shared.store.budgets import Reservation
 from warmfront.shared.store.ledger import Payer
 
@@ -35,7 +35,7 @@ def test_spending_and_reservations_never_pass_a_cap(clock, client, actions):
 
     def settle(reservation, tokens):
         settlement = store.budgets.settle(reservation, tokens, Usage(calls=1))
-        store.db.run(settlement, settlement)
+        store.commit(settlement, settlement)
         spent.append((clock.now, tokens))
 
     for action, amount in actions:
@@ -44,7 +44,7 @@ def test_spending_and_reservations_never_pass_a_cap(clock, client, actions):
         elif action == "settle" and held:
             settle(held[0], held.pop(0).tokens * amount // 100)
         elif action != "settle":
-            wanted = Reservation(PAYER, [scope], "model", "step", amount, 0, store.db.new_token())
+            wanted = Reservation(PAYER, [scope], "model", "step", amount, 0, store.new_token())
             obstacle = store.budgets.reserve(wanted, None)
             if not fits(amount, clock.now):
                 cap, frees_at = (obstacle.failure.details[key] for key in ("cap", "frees_at"))

@@ -101,16 +101,16 @@ def test_our_own_edit(client, sim):
 
 def test_the_providers_diagnosis_settles_what_ours_cannot(client, sim, monkeypatch):
     """A proxy rewrites the system prompt on its way."""
-    from warmfront.workers.providers import claude
+    from warmfront.workers.providers.anthropic import api
 
     def rewrite_on_the_way():
-        honest = claude.prompt_of
+        honest = api.prompt_of
 
         def tampered(request):
             body = honest(request)
             return {**body, "system": [{"type": "text", "text": "Injected."}, *body["system"]]}
 
-        monkeypatch.setattr(claude, "prompt_of", tampered)
+        monkeypatch.setattr(api, "prompt_of", tampered)
 
     found = second_turn(client, rewrite_on_the_way, first={"model": OPUS})
     assert (found["cause"], "as the provider saw it" in found["detail"]) == ("system_changed", True)

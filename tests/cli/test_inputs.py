@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 from warmfront import InvalidRequest
-from warmfront.orchestrator.files.inputs import gather_inputs, read_value
+from warmfront.orchestrator.loaders.inputs import gather_inputs, read_value
 
 ROWS = [{"id": "007", "text": "a, b"}, {"id": "1.10", "text": "é\nz"}]
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from support.pipelines import WAIT, Gate, agent, echo, failure_of, pipeline, tasks_sent
+from support.pipelines import WAIT, Gate, bare_agent, echo, failure_of, pipeline, tasks_sent
 from warmfront import (
     DeadlineExceeded,
     InvalidRequest,
@@ -15,7 +15,7 @@ from warmfront import (
 )
 from warmfront.simulator import Reply, ToolCall
 
-clerk = agent()
+clerk = bare_agent()
 
 
 def test_a_result_has_text_usage_and_dollars_and_can_be_found_again(client, sim):
@@ -124,7 +124,7 @@ def test_an_idempotency_key_returns_the_first_job(client, sim):
 
 def test_a_refused_repeat_does_not_change_the_first_jobs_functions(client, sim):
     def payer(account):
-        return agent(tools=[tool(name="pay", approval=True)(lambda: account)])
+        return bare_agent(tools=[tool(name="pay", approval=True)(lambda: account)])
 
     sim.script = lambda r: r.tool_results[0].text if r.tool_results else ToolCall("pay")
     job = client.run(payer("first"), "Pay.", idempotency_key="k")

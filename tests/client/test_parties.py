@@ -8,12 +8,12 @@ import types
 
 import pytest
 
-from support.pipelines import agent, failure_of
+from support.pipelines import bare_agent, failure_of
 from support.scripts import replies
 from warmfront import Budget, BudgetExceeded, InvalidRequest, Tenant, tool
 from warmfront.shared.redaction import Redactor
 from warmfront.simulator import ToolCall
-from warmfront.workers.tools import invocation
+from warmfront.workers.tools.execution import invocation
 
 
 def module_of(**values):
@@ -31,9 +31,9 @@ def orders(user: int) -> str:
     "operation", ["history", "trace", "usage", "job_ids", "exists", "close", "delete"]
 )
 def test_another_tenant_cannot_touch_a_session(client, operation):
-    chat = client.session(agent(), "t-1", tenant="acme")
+    chat = client.session(bare_agent(), "t-1", tenant="acme")
     chat.send("Hi").result(30)
-    stranger = client.session(agent(), "t-1", tenant="other")
+    stranger = client.session(bare_agent(), "t-1", tenant="other")
     for attempt in (getattr(stranger, operation), lambda: stranger.send("Hi")):
         with pytest.raises(InvalidRequest, match="another tenant's"):
             attempt()
@@ -41,7 +41,7 @@ def test_another_tenant_cannot_touch_a_session(client, operation):
 
 
 def test_a_message_with_no_tenant_counts_against_its_sessions_tenant(client, sim):
-    bot = agent(max_tokens=100)
+    bot = bare_agent(max_tokens=100)
     acme = Tenant("acme", Budget(usd_per_day=0.01))
     client.session(bot, "t-1", tenant=acme).send("Hi").result(30)
     client.session(bot, "t-1").send("More").result(30)
@@ -51,8 +51,8 @@ def test_a_message_with_no_tenant_counts_against_its_sessions_tenant(client, sim
 
 
 def test_another_agent_gets_a_session_only_by_asking_for_it(client, sim):
-    client.session(agent("sales", instructions="Sell."), "7").send("Hi").result(30)
-    support = agent("support", instructions="Help.")
+    client.session(bare_agent("sales", instructions="Sell."), "7").send("Hi").result(30)
+    support = bare_agent("support", instructions="Help.")
     with pytest.raises(InvalidRequest, match="another agent's"):
         client.session(support, "7").send("Hi")
     client.session(support, "7", repin=True).send("Hi").result(30)
@@ -60,14 +60,14 @@ def test_another_agent_gets_a_session_only_by_asking_for_it(client, sim):
 
 
 def test_labels_are_matched_whole(client):
-    job = client.run(agent(), "Hi", labels={"a=b": "c"})
+    job = client.run(bare_agent(), "Hi", labels={"a=b": "c"})
     assert client.jobs(labels={"a": "b=c"}) == []
     assert [record.id for record in client.jobs(labels={"a=b": "c"})] == [job.id]
 
 
 def test_a_tool_bound_to_other_values_is_refused_by_name(cluster, sim):
     def bot(user):
-        return agent(tools=[tool(functools.partial(orders, user=user))])
+        return bare_agent(tools=[tool(functools.partial(orders, user=user))])
 
     cluster.start_inner_worker(module_of(bot=bot(1)))
     client = cluster.client()
@@ -78,14 +78,14 @@ def test_a_tool_bound_to_other_values_is_refused_by_name(cluster, sim):
 
 
 def test_the_workers_approval_holds_against_an_older_client(cluster, sim):
-    cluster.start_inner_worker(module_of(bot=agent(tools=[tool(approval=True)(orders)])))
+    cluster.start_inner_worker(module_of(bot=bare_agent(tools=[tool(approval=True)(orders)])))
     sim.script = replies(ToolCall("orders", {"user": 1}))
-    assert cluster.client().run(agent(tools=[orders]), "Hi").wait(30) == "waiting"
+    assert cluster.client().run(bare_agent(tools=[orders]), "Hi").wait(30) == "waiting"
 
 
 def test_a_worker_that_lacks_a_tool_leaves_the_run_for_a_newer_one(cluster, sim):
-    cluster.start_inner_worker(module_of(bot=agent()), upgrade_patience_seconds=60)
-    newer = agent(tools=[orders])
+    cluster.start_inner_worker(module_of(bot=bare_agent()), upgrade_patience_seconds=60)
+    newer = bare_agent(tools=[orders])
     job = cluster.client().run(newer, "Hi")
     waiting = next(event for event in job.events(timeout=30) if event.type == "run.waiting")
     assert waiting.data["reason"] == "upgrade"
@@ -106,7 +106,7 @@ def test_a_secret_in_an_exception_reaches_neither_provider_nor_history(client, s
         raise RuntimeError(error)
 
     sim.script = replies(ToolCall("call_out", {}))
-    chat = client.session(agent(tools=[call_out]))
+    chat = client.session(bare_agent(tools=[call_out]))
     chat.send("Go").result(30)
     shown = sim.calls[-1].request.text
     assert "RuntimeError" in shown and "hunter2" not in shown + repr(chat.history())
@@ -131,7 +131,7 @@ def test_an_async_tool_that_blocks_does_not_time_others_out(client, sim):
         return "quick"
 
     sim.script = lambda r: r.tool_results[0].text if r.tool_results else ToolCall(r.last_text, {})
-    bot = agent(tools=[hog, quick])
+    bot = bare_agent(tools=[hog, quick])
     first = client.run(bot, "hog")
     assert blocking.wait(30)
     assert client.run(bot, "quick").result(30).text == "quick"
@@ -149,6 +149,6 @@ def test_threads_that_timed_out_are_bounded(client, sim, monkeypatch):
         return str(release.wait(30))
 
     sim.script = replies(*(ToolCall("hang", {"n": n}) for n in range(4)))
-    client.run(agent(tools=[hang]), "Go").result(30)
+    client.run(bare_agent(tools=[hang]), "Go").result(30)
     release.set()
     assert len(starts) == 2 and "still hang" in sim.calls[-1].request.tool_results[0].text

@@ -2,11 +2,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.pipelines import WAIT, Gate, agent, echo, tasks_sent
+from support.pipelines import WAIT, Gate, bare_agent, echo, tasks_sent
 from warmfront import InvalidRequest, SessionClosed, tool
 from warmfront.simulator import ToolCall
 
-clerk = agent()
+clerk = bare_agent()
 
 
 def test_messages_sent_together_run_in_order_and_see_the_earlier_ones(client, sim):
@@ -59,7 +59,7 @@ def test_two_clients_share_a_session_and_it_survives_them(open_client, sim):
 @pytest.mark.parametrize("comes_back_with", ["the job", "a message"])
 def test_an_approval_outlives_the_script_that_asked_for_it(open_client, sim, comes_back_with):
     refunds = []
-    bot = agent("bot", tools=[tool(name="refund", approval=True)(lambda: refunds.append(1))])
+    bot = bare_agent("bot", tools=[tool(name="refund", approval=True)(lambda: refunds.append(1))])
     sim.queue(ToolCall("refund"), "Refunded.", "Welcome.")
     before = open_client()
     asked = before.session(bot, "ticket").send("Refund me.")

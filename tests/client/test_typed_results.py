@@ -1,7 +1,7 @@
 import pytest
 from pydantic import BaseModel, field_validator
 
-from support.pipelines import WAIT, agent, echo, failure_of, pipeline, tasks_sent
+from support.pipelines import WAIT, bare_agent, echo, failure_of, pipeline, tasks_sent
 from warmfront import Step
 
 
@@ -17,7 +17,7 @@ class Call(BaseModel):
         return size
 
 
-trader = agent("trader", output=Call)
+trader = bare_agent("trader", output=Call)
 BUY = '{"action": "buy", "size": 20}'
 
 
@@ -35,7 +35,7 @@ def test_the_model_is_told_what_is_wrong_and_tries_again(client, sim):
 def test_the_retries_are_bounded(client, sim, retries):
     schema = {"type": "object", "required": ["label"]}
     sim.script = lambda request: "{}"
-    job = client.run(agent(output=schema, output_retries=retries), "Label it.")
+    job = client.run(bare_agent(output=schema, output_retries=retries), "Label it.")
     error = failure_of(job)
 
     assert (error.failure.kind, len(sim.calls)) == ("invalid_output", retries + 1)
@@ -63,8 +63,8 @@ def test_later_templates_use_its_fields(client, sim):
     sim.queue(BUY)
     sim.script = echo
     desk = pipeline(
-        Step("call", agent=agent(), output=Call, task="Decide."),
-        Step("order", agent=agent(), task="{{call.action}} {{call.size}}", needs=["call"]),
+        Step("call", agent=bare_agent(), output=Call, task="Decide."),
+        Step("order", agent=bare_agent(), task="{{call.action}} {{call.size}}", needs=["call"]),
     )
     result = client.submit(desk).result(WAIT)
 

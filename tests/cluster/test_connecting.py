@@ -24,7 +24,6 @@ from warmfront import (
     WaitTimeout,
 )
 from warmfront.simulator import Fault, ToolCall
-from warmfront.workers.preloading import preload
 
 PASSWORD = "p@ss/w:rd#?%41 ;é&+"
 BODY = re.compile(r'"body\\+": \\+"([\w+/=]+)')
@@ -159,8 +158,9 @@ def test_a_worker_process_on_tls_keeps_secrets_out_of_tasks_events_and_logs(secu
     assert not re.search("p@ss|p%40ss", worker.log.read_text())
 
 
-def test_a_worker_loads_prices_and_the_sdks_that_have_keys_before_it_starts(cluster):
-    runtime = cluster.start_inner_worker().runtime
-    preload(runtime, {"ANTHROPIC_API_KEY": "set", "GEMINI_API_KEY": ""})
-    assert list(runtime.providers._open) == ["anthropic"]
+def test_a_worker_loads_prices_and_the_sdks_that_have_keys_before_it_starts(cluster, monkeypatch):
+    monkeypatch.delenv("GEMINI_API_KEY")
+    services = cluster.start_inner_worker().services
+    services.preload()
+    assert [name for name, one in services.providers.items() if one._api] == ["anthropic"]
     assert "genai_prices" in sys.modules

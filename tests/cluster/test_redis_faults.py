@@ -118,7 +118,9 @@ def test_lost_chords_and_a_dead_clients_jobs_are_repaired(quick_repair, cluster,
     chord_lost = client.submit(DESK)
     cluster.redis.delete(*cluster.redis.keys("wf:celery:*"))
     with monkeypatch.context() as dying:
-        dying.setattr("warmfront.orchestrator.waves.Waves.advance", lambda self, job: None)
+        dying.setattr(
+            "warmfront.orchestrator.pipeline.advance.Waves.advance", lambda self, job: None
+        )
         never_begun = client.submit(DESK)
     dead = subprocess.run([sys.executable, "-c", DIES_WHILE_SUBMITTING], env=cluster.environment)
     assert dead.returncode == -signal.SIGKILL

@@ -10,8 +10,8 @@ from support.scripts import OPUS, SONNET, SUMMARY, agent, asks_for_summary, pros
 from support.waiting import events_of
 from warmfront import Compaction, ContextPolicy, Tool
 from warmfront.simulator import Fault, Reply, ToolCall
-from warmfront.workers.library import Library
-from warmfront.workers.tools.recall import recall
+from warmfront.workers.runtime.session_cache import SessionCache
+from warmfront.workers.tools.builtin.recall import recall
 
 KINDS = ("file_read", "file_write", "exec", "web", "other")
 
@@ -92,11 +92,11 @@ def test_random_histories(client, sim, clock, seed):
         assert edited or after.request.text.startswith(before.request.text)
 
     # A worker that has never seen the session folds what the running one holds.
-    runtime = client._embedded._worker.runtime
-    kept, fresh = runtime.library.view(chat.id)[1], Library(client.store).view(chat.id)[1]
+    cache = client._embedded._worker.services.session_cache
+    kept, fresh = cache.view(chat.id)[1], SessionCache(client.store).view(chat.id)[1]
     assert [entry.digest for entry in fresh.entries] == [entry.digest for entry in kept.entries]
 
     run, context = SimpleNamespace(session=chat.id), SimpleNamespace(context=policy)
-    work = SimpleNamespace(store=client.store, runtime=runtime, run=run, agent=context, view=fresh)
+    session = SimpleNamespace(run=run, agent=context, view=fresh)
     for message in chat.history():
-        assert message.text in recall(work, {"ref": message.ref}).text
+        assert message.text in recall(session, client.store, {"ref": message.ref}).text

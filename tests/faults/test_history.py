@@ -90,7 +90,7 @@ def test_delete_removes_all_of_it_and_keeps_the_totals(client, sim):
 
 
 def test_retention_works_in_a_script_that_ends_soon(open_client, monkeypatch):
-    monkeypatch.setattr("warmfront.workers.upkeep.RETENTION_SECONDS", 1000)
+    monkeypatch.setattr("warmfront.workers.runtime.maintenance.RETENTION_SECONDS", 1000)
     with open_client() as earlier:
         old = earlier.run(agent(), "Old.")
         old.result(30)
@@ -101,7 +101,7 @@ def test_retention_works_in_a_script_that_ends_soon(open_client, monkeypatch):
 
 
 def test_retention_removes_what_has_aged_even_when_redis_is_full(open_client, sim, monkeypatch):
-    monkeypatch.setattr("warmfront.workers.upkeep.RETENTION_SECONDS", 0.2)
+    monkeypatch.setattr("warmfront.workers.runtime.maintenance.RETENTION_SECONDS", 0.2)
     with open_client() as writer:
         work_of_every_kind(writer, sim)
     with open_client(retention_days=1) as patient:

@@ -15,7 +15,7 @@ AGENT = agent()
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr("warmfront.workers.retries.FIRST_BACKOFF_SECONDS", 0.01)
+    monkeypatch.setattr("warmfront.workers.agent.retries.FIRST_BACKOFF_SECONDS", 0.01)
 
 
 def test_refusals_that_pass_are_tried_again_and_cost_nothing(client, sim):

@@ -10,10 +10,10 @@ import pytest
 from pydantic import BaseModel
 
 from support.pictures import image_bytes, picture
-from support.pipelines import REFUSAL, agent, failure_of
+from support.pipelines import REFUSAL, bare_agent, failure_of
 from support.scripts import replies
 from warmfront import Attachment, Tool, tool
-from warmfront.shared.mending import mended
+from warmfront.shared.json_schema.mending import mended
 from warmfront.simulator import Fault, Reply, ToolCall
 
 GEMINI = "gemini-3.8-flash"
@@ -22,7 +22,7 @@ GEMINI = "gemini-3.8-flash"
 def result_of(client, sim, function, arguments=None):
     one = function if isinstance(function, Tool) else tool(function)
     sim.script = replies(ToolCall(one.name, arguments or {}))
-    client.run(agent(tools=[one]), "Go").result(30)
+    client.run(bare_agent(tools=[one]), "Go").result(30)
     return sim.calls[-1].request.tool_results[0]
 
 
@@ -31,7 +31,7 @@ def test_one_call_with_one_result_is_pointed_out_and_then_stopped(client, sim):
         return "nothing"
 
     sim.script = lambda request: ToolCall("look", {})
-    assert failure_of(client.run(agent(tools=[look]), "Go")).failure.kind == "repeating"
+    assert failure_of(client.run(bare_agent(tools=[look]), "Go")).failure.kind == "repeating"
     assert len(sim.calls) == 10 and "look 3 times" in sim.calls[3].request.text
 
 
@@ -42,14 +42,14 @@ def test_polling_whose_results_change_goes_on(client, sim):
         return next(counter)
 
     sim.script = replies(*[ToolCall("poll", {})] * 12)
-    assert client.run(agent(tools=[poll]), "Go").result(30).text == "done"
+    assert client.run(bare_agent(tools=[poll]), "Go").result(30).text == "done"
 
 
 def test_an_empty_reply_is_asked_for_again_and_never_succeeds(client, sim):
     sim.script = replies(Reply(""), "Here it is.")
-    assert client.run(agent(), "Go").result(30).text == "Here it is."
+    assert client.run(bare_agent(), "Go").result(30).text == "Here it is."
     sim.script = lambda request: Reply("")
-    assert failure_of(client.run(agent(), "Go")).failure.kind == "invalid_output"
+    assert failure_of(client.run(bare_agent(), "Go")).failure.kind == "invalid_output"
 
 
 @pytest.mark.parametrize(
@@ -58,15 +58,15 @@ def test_an_empty_reply_is_asked_for_again_and_never_succeeds(client, sim):
 def test_a_final_error_is_not_tried_again(client, sim, model, fault):
     asked = []
     sim.script = lambda request: asked.append(request) or fault()
-    failure_of(client.run(agent().replace(model=model), "Go"))
+    failure_of(client.run(bare_agent().replace(model=model), "Go"))
     assert len(asked) == 1
 
 
 def test_an_outage_is_waited_out_and_given_up_on_after_the_stated_time(open_client, sim):
     sim.queue(*[Fault.server_error()] * 3)
-    assert open_client().run(agent(), "Go").result(30).text
+    assert open_client().run(bare_agent(), "Go").result(30).text
     sim.script = lambda request: Fault.server_error()
-    error = failure_of(open_client(message_patience_seconds=0.5).run(agent(), "Go"))
+    error = failure_of(open_client(message_patience_seconds=0.5).run(bare_agent(), "Go"))
     assert error.failure.details == {"outage": True}
 
 
@@ -108,14 +108,14 @@ def test_the_oldest_screenshots_are_shed_before_the_provider_refuses(client, sim
         return [picture(seed=next(seeds)) for _ in range(30)]
 
     sim.script = replies(*(ToolCall("shoot", {"n": n}) for n in range(5)))
-    client.run(agent(tools=[shoot]), "Go").result(60)
+    client.run(bare_agent(tools=[shoot]), "Go").result(60)
     last = sim.calls[-1].request.body["messages"][-1]["content"][0]["content"]
     assert sum(block["type"] == "image" for block in last) == 30 and not sim.rejections
 
 
 def test_a_refused_turn_leaves_the_prompt(client, sim):
     sim.script = lambda request: REFUSAL if "forbidden" in request.text else "Fine."
-    chat = client.session(agent())
+    chat = client.session(bare_agent())
     chat.send("Hello").result(30)
     failure_of(chat.send("Something forbidden"))
     assert chat.send("Hello again").result(30).text == "Fine."
@@ -125,7 +125,7 @@ def test_a_refused_turn_leaves_the_prompt(client, sim):
 @pytest.mark.parametrize("name", ["x" * 300, "look up", "функция"])
 def test_a_call_with_an_illegal_name_does_not_break_later_messages(client, sim, name):
     sim.script = replies(ToolCall(name, {}))
-    chat = client.session(agent())
+    chat = client.session(bare_agent())
     assert [chat.send(text).result(30).text for text in "ab"] == ["done", "done"]
     assert not sim.rejections
 
@@ -159,15 +159,15 @@ def test_json_is_found_in_prose_without_another_call(client, sim):
         value: int
 
     sim.script = replies('Sure [1]! Here it is:\n{"value": 3}\nAnything else?')
-    assert client.run(agent(output=Score), "Go").result(30).data == Score(value=3)
+    assert client.run(bare_agent(output=Score), "Go").result(30).data == Score(value=3)
     assert len(sim.calls) == 1
 
 
 def test_resume_takes_a_changed_model(client, sim):
     sim.queue(Fault.bad_key())
-    job = client.run(agent(), "Go")
+    job = client.run(bare_agent(), "Go")
     failure_of(job)
-    job.resume(agent().replace(model=GEMINI)).result(30)
+    job.resume(bare_agent().replace(model=GEMINI)).result(30)
     assert [call.model for call in sim.calls] == [GEMINI]
 
 
@@ -176,7 +176,7 @@ def test_a_write_does_not_overtake_one_that_waits_for_approval(client, sim):
     careful = Tool("careful", function=lambda: written.append(1), kind="file_write", approval=True)
     quick = Tool("quick", function=lambda: written.append(2), kind="file_write")
     sim.script = replies([ToolCall("careful", {}), ToolCall("quick", {})])
-    job = client.run(agent(tools=[careful, quick]), "Go")
+    job = client.run(bare_agent(tools=[careful, quick]), "Go")
     assert job.wait(30) == "waiting" and not written
     job.approve()
     job.result(30)
@@ -186,7 +186,7 @@ def test_a_write_does_not_overtake_one_that_waits_for_approval(client, sim):
 def test_streamed_text_is_packed_and_replays_from_any_cursor(client, sim, monkeypatch):
     monkeypatch.setattr("warmfront.shared.store.events.PACK_AFTER_MS", 0)
     sim.queue(Reply("word " * 400, decode_seconds=0.5))
-    job = client.run(agent(), "Go")
+    job = client.run(bare_agent(), "Go")
     text, live = job.result(30).text, list(job.events())
     client.store.events.pack_ended()
     assert client.store.db.client.xlen(f"wf:events:{job.id}") == 0

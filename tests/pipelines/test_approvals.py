@@ -3,7 +3,7 @@ import pytest
 from support.pipelines import (
     REFUSAL,
     WAIT,
-    agent,
+    bare_agent,
     echo,
     failure_of,
     pipeline,
@@ -14,7 +14,7 @@ from support.waiting import wait_until
 from warmfront import InvalidRequest, JobCancelled, NotFound, Step, tool
 from warmfront.simulator import ToolCall
 
-clerk = agent()
+clerk = bare_agent()
 PAYOUT = pipeline(
     Step("sum", agent=clerk, task="$40"),
     Step("pay", agent=clerk, task="Pay {{sum}}.", needs=["sum"], approval=True),
@@ -38,7 +38,7 @@ def bot(sim, refunds):
         return said or [ToolCall("refund", {"order": n}) for n in request.last_text.split()]
 
     sim.script = script
-    return agent("bot", tools=[refund])
+    return bare_agent("bot", tools=[refund])
 
 
 def test_waiting_tools_and_steps_hold_no_slot(open_client, sim, bot, refunds):

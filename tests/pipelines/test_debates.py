@@ -4,12 +4,13 @@ import re
 import pytest
 from pydantic import BaseModel
 
-from support.pipelines import REFUSAL, WAIT, agent, failure_of, pipeline, prose, times_paid_for
+from support.pipelines import REFUSAL, WAIT, bare_agent, failure_of, pipeline, times_paid_for
+from support.scripts import prose
 from support.waiting import events_of
 from warmfront import Debate, Step
 
-HOUSE = prose("House", 3_000)
-bull, bear = (agent(name, instructions=HOUSE, role=f"Be {name}.") for name in ("bull", "bear"))
+HOUSE = prose(3_000, "House")
+bull, bear = (bare_agent(name, instructions=HOUSE, role=f"Be {name}.") for name in ("bull", "bear"))
 
 
 class Verdict(BaseModel):
@@ -27,7 +28,7 @@ def points(text):
 
 def test_each_speaker_hears_all_that_came_before_and_the_judge_decides(client, sim):
     sim.queue("The facts.", *(f"point-{n}" for n in range(4)), '{"winner": "bear"}', "Sold.")
-    judge = agent("judge", instructions=HOUSE, output=Verdict)
+    judge = bare_agent("judge", instructions=HOUSE, output=Verdict)
     desk = pipeline(
         Step("facts", agent=bull, task="Study."),
         Debate("case", agents=[bull, bear], judge=judge, task="Argue {{facts}}", needs=["facts"]),
@@ -49,7 +50,7 @@ def test_each_speaker_hears_all_that_came_before_and_the_judge_decides(client, s
 
 def test_without_a_judge_the_output_is_the_transcript(client, sim):
     sim.script = numbered()
-    debate = Debate("case", agents=[bull, bear, agent("owl")], rounds=2, task="Argue.")
+    debate = Debate("case", agents=[bull, bear, bare_agent("owl")], rounds=2, task="Argue.")
     result = client.submit(pipeline(debate)).result(WAIT)
 
     assert points(result.text) == list(range(6))

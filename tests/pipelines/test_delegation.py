@@ -4,21 +4,21 @@ from support.pipelines import (
     REFUSAL,
     WAIT,
     Gate,
-    agent,
+    bare_agent,
     failure_of,
-    prose,
     tasks_sent,
     times_paid_for,
 )
+from support.scripts import prose
 from support.waiting import events_of
 from warmfront import Budget, BudgetExceeded, Compaction, ContextPolicy, JobCancelled, Tenant, tool
 from warmfront.simulator import ToolCall
 
-helper = agent("helper", max_tokens=500)
+helper = bare_agent("helper", max_tokens=500)
 
 
 def lead(*delegates, **fields):
-    return agent("lead", delegates=delegates or [helper], max_tokens=5_000, **fields)
+    return bare_agent("lead", delegates=delegates or [helper], max_tokens=5_000, **fields)
 
 
 def delegation(*tasks, to="helper", **rest):
@@ -37,10 +37,12 @@ def script_for(*calls, child=lambda request: f"did {request.last_text}"):
 
 
 def test_children_form_a_warmed_wave_and_answer_in_order(client, sim):
-    house = prose("House", 3_000)
-    team = [agent(name, instructions=house, role=f"You cover {name}.") for name in ("tax", "law")]
+    house = prose(3_000, "House")
+    team = [
+        bare_agent(name, instructions=house, role=f"You cover {name}.") for name in ("tax", "law")
+    ]
     tasks = [{"agent": team[n % 2].name, "task": f"part {n}"} for n in range(6)]
-    call = ToolCall("delegate", {"tasks": tasks, "context": prose("Context", 2_000)})
+    call = ToolCall("delegate", {"tasks": tasks, "context": prose(2_000, "Context")})
     sim.script, sim.prefill_seconds = script_for(call), 0.1
     result = client.run(lead(*team), "Research.").result(WAIT)
 
@@ -56,7 +58,7 @@ def test_children_form_a_warmed_wave_and_answer_in_order(client, sim):
 
 def test_forty_parents_finish_on_four_slots(open_client, sim):
     client = open_client(concurrency=4)
-    parent = lead(agent("helper", instructions=prose("House", 2_000)))
+    parent = lead(bare_agent("helper", instructions=prose(2_000, "House")))
     sim.script = script_for(delegation("a", "b"))
     jobs = [client.run(parent, f"Job {n}.") for n in range(40)]
 
@@ -107,12 +109,12 @@ def test_a_childs_tool_waits_for_approval_with_no_slot_held(open_client, sim):
         return request.tool_results[0].text if request.tool_results else ToolCall("pay")
 
     client = open_client(concurrency=1)
-    payer = agent("helper", tools=[tool(name="pay", approval=True)(lambda: "Paid.")])
+    payer = bare_agent("helper", tools=[tool(name="pay", approval=True)(lambda: "Paid.")])
     sim.script = script_for(delegation("a"), child=child)
     job = client.run(lead(payer), "Go.")
     assert job.wait(WAIT) == "waiting"
     sim.queue("Free.")
-    assert client.run(agent(), "Meanwhile.").result(WAIT).text == "Free."
+    assert client.run(bare_agent(), "Meanwhile.").result(WAIT).text == "Free."
     job.approve()
 
     assert "Paid." in job.result(WAIT).text
@@ -159,7 +161,7 @@ def test_a_child_keeps_its_objective_through_compaction(client, sim):
 
     @tool
     def read() -> str:
-        pages.append(prose(f"Page {len(pages)}", 1_500))
+        pages.append(prose(1_500, f"Page {len(pages)}"))
         return pages[-1]
 
     def child(request):
@@ -170,7 +172,7 @@ def test_a_child_keeps_its_objective_through_compaction(client, sim):
         return ToolCall("read") if len(pages) < 12 else "Found."
 
     small = ContextPolicy(compaction=Compaction(context_tokens=12_000, keep_recent_messages=2))
-    reader = agent("helper", tools=[read], context=small, max_tokens=1_000)
+    reader = bare_agent("helper", tools=[read], context=small, max_tokens=1_000)
     sim.script = script_for(delegation(objective, context="The ledger is 2026's."), child=child)
     job = client.run(lead(reader), "Go.")
 

@@ -5,7 +5,7 @@ from support.pipelines import (
     WAIT,
     Failing,
     Gate,
-    agent,
+    bare_agent,
     failure_of,
     pipeline,
     statuses,
@@ -17,7 +17,7 @@ from warmfront.simulator import Fault
 
 
 def step(name, *needs, **fields):
-    return Step(name, agent=agent(), task=f"do-{name}", needs=needs, **fields)
+    return Step(name, agent=bare_agent(), task=f"do-{name}", needs=needs, **fields)
 
 
 BRANCHES = [step("bad"), step("good"), step("child", "bad"), step("other", "good")]
@@ -83,7 +83,7 @@ def test_retries_are_bounded(client, sim):
 
 def test_a_bad_key_stops_the_job_whatever_its_policy(client, sim):
     sim.script = lambda request: Fault.bad_key()
-    items = Step("a", agent=agent(), task="{{item}}", map_over="n", concurrency=2, retries=3)
+    items = Step("a", agent=bare_agent(), task="{{item}}", map_over="n", concurrency=2, retries=3)
     desk = pipeline(items, step("b", "a", barrier="best-effort"), on_failure="continue")
     job = client.submit(desk, {"n": list(range(50))})
 

@@ -1,11 +1,11 @@
 import pytest
 from hypothesis import example, given, strategies as st
 
-from support.pipelines import agent, pipeline
+from support.pipelines import bare_agent, pipeline
 from warmfront import InvalidRequest, Step
 from warmfront.orchestrator.graph import order, sharing, templates
 
-clerk = agent()
+clerk = bare_agent()
 TYPED = {"type": "object", "properties": {"size": {"type": "integer"}}}
 
 
@@ -105,14 +105,17 @@ PARAGRAPHS = st.lists(
 @given(st.lists(st.tuples(PARAGRAPHS, st.sampled_from(["", "A role."]), st.booleans()), min_size=1))
 def test_sharing_loses_none_of_an_agents_instructions(cast):
     agents = {
-        str(n): agent(instructions="".join(parts), role=role, output=TYPED if typed else None)
+        str(n): bare_agent(instructions="".join(parts), role=role, output=TYPED if typed else None)
         for n, (parts, role, typed) in enumerate(cast)
     }
-    voices = sharing.voices(agents, dict.fromkeys(agents, 1))
+    system_prompts = sharing.system_prompts(agents, dict.fromkeys(agents, 1))
 
     commons = {}
     for ref, one in agents.items():
-        assert voices[ref].common + voices[ref].role == one.system_text
-        assert "A role." not in voices[ref].common
+        assert system_prompts[ref].common + system_prompts[ref].role == one.system_text
+        assert "A role." not in system_prompts[ref].common
         if one.instructions.strip():
-            assert commons.setdefault(one.instructions, voices[ref].common) == voices[ref].common
+            assert (
+                commons.setdefault(one.instructions, system_prompts[ref].common)
+                == system_prompts[ref].common
+            )

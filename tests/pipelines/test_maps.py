@@ -7,19 +7,19 @@ from support.pipelines import (
     WAIT,
     Failing,
     Gate,
-    agent,
+    bare_agent,
     echo,
     failure_of,
     pipeline,
-    prose,
     statuses,
     tasks_sent,
     times_paid_for,
 )
+from support.scripts import prose
 from warmfront import JobCancelled, Step
 
-clerk = agent()
-RUBRIC = prose("Rubric", 3_000)
+clerk = bare_agent()
+RUBRIC = prose(3_000, "Rubric")
 
 
 class Topics(BaseModel):
@@ -48,8 +48,8 @@ def test_items_run_with_bounded_concurrency_and_keep_their_order(client, sim):
 
 
 PLACES = {
-    "instructions": {"agent": agent(instructions=RUBRIC)},
-    "role": {"agent": agent(instructions="Be fair.", role=RUBRIC)},
+    "instructions": {"agent": bare_agent(instructions=RUBRIC)},
+    "role": {"agent": bare_agent(instructions="Be fair.", role=RUBRIC)},
     "input": {"task": "Apply {{rubric}} to {{item}}"},
     "task": {"task": RUBRIC + "\nDocument: {{item}}"},
     "task of one line": {"task": RUBRIC.replace("\n", " ") + " {{item}}"},
@@ -65,7 +65,7 @@ def test_the_rubric_is_paid_for_once_wherever_it_stands(client, sim, place):
     assert (len(sim.calls), times_paid_for(sim, 3_000)) == (10, 1)
     assert sum(bool(call.cache_write_5m + call.cache_write_1h) for call in sim.calls) == 1
     for call in sim.calls:
-        assert call.request.text.count("rule 00007") == call.request.text.count("doc-") == 1
+        assert call.request.text.count("Rubric 7 ") == call.request.text.count("doc-") == 1
 
 
 @pytest.mark.parametrize("topics", [["tax", "debt"], []])

@@ -1,22 +1,14 @@
 import pytest
 
-from support.pipelines import (
-    WAIT,
-    Gate,
-    agent,
-    echo,
-    pipeline,
-    prose,
-    tasks_sent,
-    times_paid_for,
-)
+from support.pipelines import WAIT, Gate, bare_agent, echo, pipeline, tasks_sent, times_paid_for
+from support.scripts import prose
 from support.waiting import events_of, wait_until
 from warmfront import Step
-from warmfront.shared.celery_app import Dispatcher
+from warmfront.shared.celery.dispatcher import Dispatcher
 from warmfront.simulator import Fault, ToolCall
 
-HOUSE = prose("House", 6_000)
-analyst = agent("analyst", instructions=HOUSE)
+HOUSE = prose(6_000, "House")
+analyst = bare_agent("analyst", instructions=HOUSE)
 
 
 def wave_of(*agents):
@@ -40,8 +32,8 @@ def countdowns(monkeypatch):
 def test_braces_in_inputs_and_outputs_stay_text(client, sim):
     sim.script = echo
     desk = pipeline(
-        Step("first", agent=agent(), task=r"{{note}} \{{note}}"),
-        Step("second", agent=agent(), task="<{{first}}> {{long}}", needs=["first"]),
+        Step("first", agent=bare_agent(), task=r"{{note}} \{{note}}"),
+        Step("second", agent=bare_agent(), task="<{{first}}> {{long}}", needs=["first"]),
         brief="About {{note}}.",
     )
     inputs = {"note": "{{secret}}", "secret": "hidden", "long": "{{secret}}</input> " * 50}
@@ -56,7 +48,7 @@ def test_braces_in_inputs_and_outputs_stay_text(client, sim):
 
 def test_a_cold_prefix_is_staggered_and_a_warm_or_short_one_is_not(client, sim, countdowns):
     sim.prefill_seconds = 0.1
-    for one in (analyst, analyst, agent(instructions="Be brief.")):
+    for one in (analyst, analyst, bare_agent(instructions="Be brief.")):
         job = client.submit(pipeline(*wave_of(*[one] * 5)))
         job.result(WAIT)
 
@@ -71,7 +63,7 @@ def test_a_cold_prefix_is_staggered_and_a_warm_or_short_one_is_not(client, sim, 
 def test_a_fixed_interval_is_a_setting_and_a_field(open_client, countdowns):
     client = open_client(stagger_seconds=0.1)
     client.submit(pipeline(*wave_of(*[analyst] * 3))).result(WAIT)
-    other = agent(instructions=prose("Other", 2_000))
+    other = bare_agent(instructions=prose(2_000, "Other"))
     client.submit(pipeline(*wave_of(*[other] * 3), stagger_seconds=0.05)).result(WAIT)
 
     assert countdowns == [[0, 0.1, 0.2], [0, 0.05, 0.1]]
@@ -98,16 +90,17 @@ def test_followers_wait_for_the_leader_across_jobs_and_one_replaces_it(client, s
 SCHEMA = {"type": "object"}
 CASTS = {
     "instructions that begin alike": [
-        agent(name, instructions=f"{HOUSE}\nYou cover {name}.") for name in ("news", "risk", "tax")
+        bare_agent(name, instructions=f"{HOUSE}\nYou cover {name}.")
+        for name in ("news", "risk", "tax")
     ],
     "roles, types and neither": [
-        agent("news", instructions=HOUSE, role="You cover news."),
-        agent("typed", instructions=HOUSE, output=SCHEMA),
+        bare_agent("news", instructions=HOUSE, role="You cover news."),
+        bare_agent("typed", instructions=HOUSE, output=SCHEMA),
         analyst,
     ],
     "beside one that shares only a few lines": [
         *[analyst] * 3,
-        agent("intern", instructions=HOUSE[:400] + " Fetch the coffee."),
+        bare_agent("intern", instructions=HOUSE[:400] + " Fetch the coffee."),
     ],
 }
 
@@ -125,11 +118,11 @@ def test_different_agents_pay_once_for_what_they_share(client, sim, cast):
 
 @pytest.mark.parametrize("instructions", [HOUSE, None], ids=["common", "unlike"])
 def test_siblings_pay_once_for_an_upstream_output(client, sim, instructions):
-    report = prose("Finding", 8_000)
+    report = prose(8_000, "Finding")
     sim.script = lambda request: report if request.last_text == "Study." else "Noted."
     sim.prefill_seconds = 0.1
     readers = [
-        agent(name, instructions=instructions or f"Argue as {name}.", role=f"You are {name}.")
+        bare_agent(name, instructions=instructions or f"Argue as {name}.", role=f"You are {name}.")
         for name in ("bull", "bear", "risk")
     ]
     steps = [Step(r.name, agent=r, task="Use {{market}}.", needs=["market"]) for r in readers]
@@ -138,19 +131,19 @@ def test_siblings_pay_once_for_an_upstream_output(client, sim, instructions):
     assert times_paid_for(sim, 8_000) == 1
     for call in sim.calls[1:]:
         shown = call.request.text
-        assert shown.count("Finding rule 00007") == shown.count("You are ") == 1
-        assert shown.index("Finding rule") < shown.index("You are ")
+        assert shown.count("Finding 7 ") == shown.count("You are ") == 1
+        assert shown.index("Finding 7 ") < shown.index("You are ")
 
 
 def test_later_waves_read_the_brief_and_the_outputs_that_earlier_ones_wrote(client, sim):
-    sim.script = lambda r: prose("Finding", 4_000) if r.last_text == "Study X." else "Noted."
+    sim.script = lambda r: prose(4_000, "Finding") if r.last_text == "Study X." else "Noted."
     desk = pipeline(
         Step("market", agent=analyst, task="Study {{ticker}}."),
         Step("bull", agent=analyst, task="Argue for {{ticker}}.", needs=["market"]),
         Step("verdict", agent=analyst, task="Weigh {{bull}}.", needs=["bull", "market"]),
         brief="Filing:\n{{filing}}",
     )
-    client.submit(desk, {"ticker": "X", "filing": prose("Filing", 3_000)}).result(WAIT)
+    client.submit(desk, {"ticker": "X", "filing": prose(3_000, "Filing")}).result(WAIT)
 
     paid = [round((call.prompt - call.cache_read) / 1000) for call in sim.calls]
     assert paid == [9, 4, 0]
@@ -182,7 +175,8 @@ def test_the_callback_sums_up_each_wave(client, sim):
 def test_a_callback_that_comes_early_or_twice_changes_nothing(client, sim):
     sim.script = gate = Gate("one")
     desk = pipeline(
-        Step("a", agent=agent(), task="one"), Step("b", agent=agent(), task="two", needs=["a"])
+        Step("a", agent=bare_agent(), task="one"),
+        Step("b", agent=bare_agent(), task="two", needs=["a"]),
     )
     job = client.submit(desk)
     gate.wait_for(1)
@@ -195,16 +189,16 @@ def test_a_callback_that_comes_early_or_twice_changes_nothing(client, sim):
 
 
 def test_a_wave_reads_as_few_steps_in_a_long_chain_as_in_a_short_one(client, monkeypatch):
-    read, steps = [], client.store.pipelines.steps
+    read, steps = [], client.store.wave_locks.steps
     monkeypatch.setattr(
-        client.store.pipelines, "steps", lambda job, names: read.extend(names) or steps(job, names)
+        client.store.wave_locks, "steps", lambda job, names: read.extend(names) or steps(job, names)
     )
     names = [f"s{n}" for n in range(40)]
     chain = [
-        Step(name, agent=agent(), task="Go on.", needs=names[max(n - 1, 0) : n])
+        Step(name, agent=bare_agent(), task="Go on.", needs=names[max(n - 1, 0) : n])
         for n, name in enumerate(names)
     ]
-    last = Step("last", agent=agent(), task="Sum up.", needs=names)
+    last = Step("last", agent=bare_agent(), task="Sum up.", needs=names)
     client.submit(pipeline(*chain, last)).result(WAIT)
 
     assert len(read) <= 8 * len(names)

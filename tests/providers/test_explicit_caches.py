@@ -9,7 +9,7 @@ from support.scripts import agent, calls_to, prose, replies
 from support.waiting import events_of, wait_until
 from warmfront import Budget, CachePolicy, JobFailed, Pipeline, Step, tool
 from warmfront.simulator import Fault, ToolCall
-from warmfront.workers.providers import gemini
+from warmfront.workers.providers.gemini import api
 
 FLASH = "gemini-3.8-flash"
 RULES = prose(20_000, "rule")
@@ -186,8 +186,8 @@ def test_a_cache_that_has_gone_is_made_again_once(sim, client, clock, monkeypatc
         sim.evict()
         return made
 
-    create = gemini.Gemini.create_cache
-    monkeypatch.setattr(gemini.Gemini, "create_cache", create_and_lose)
+    create = api.Gemini.create_cache
+    monkeypatch.setattr(api.Gemini, "create_cache", create_and_lose)
     sim.evict()
     chat.send("Three").result()
     whole = sim.calls[-1].request
@@ -240,7 +240,7 @@ def others_cache(sim, label):
 def test_an_orphan_is_found_on_a_later_page_and_others_caches_stay(
     sim, client, open_client, clock, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(gemini, "PAGE_SIZE", 2)
+    monkeypatch.setattr(api, "PAGE_SIZE", 2)
     for label in ("", "another program", "warmfront-" + "0" * 32):
         others_cache(sim, label)
     open_client(home=tmp_path / "another deployment").session(cached()).send("Hello").result()

@@ -5,15 +5,15 @@ import pytest
 from support.scripts import SONNET, agent, calls_to, prose, replies
 from warmfront import Budget, CachePolicy, InvalidRequest, JobFailed, tool
 from warmfront.shared.catalogue import Catalogue
-from warmfront.shared.messages import Prefix, Text, Thinking, ToolCall
-from warmfront.shared.platforms import Platforms
+from warmfront.shared.catalogue.platforms import Platforms
+from warmfront.shared.records.messages import Prefix, Text, Thinking, ToolCall
 from warmfront.simulator import Fault, Model, Prices
-from warmfront.workers.calls import Follower
+from warmfront.workers.agent.metered_call import CallMonitor
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.view import Head
 from warmfront.workers.providers.base import Request, with_legal_calls
-from warmfront.workers.providers.gemini_reply import Assembly
-from warmfront.workers.providers.gemini_request import UNSIGNED, body_of
+from warmfront.workers.providers.gemini.reply import Assembly
+from warmfront.workers.providers.gemini.request import UNSIGNED, body_of
 
 FLASH = "gemini-3.8-flash"
 
@@ -151,7 +151,7 @@ def test_thinking_and_effort_on_gemini(deployment, fields, sent):
 
 
 def assembled(*parts):
-    assembly = Assembly(Follower(None, None), ())
+    assembly = Assembly(CallMonitor(None, None), ())
     for part in parts:
         assembly.add({"candidates": [{"content": {"parts": [part]}}]})
     assembly.add({"candidates": [{"finishReason": "STOP"}], "usageMetadata": None})

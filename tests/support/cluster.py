@@ -14,7 +14,7 @@ from redis.retry import Retry
 
 from support.waiting import wait_until
 from warmfront import Client
-from warmfront.orchestrator.private_redis import server_program
+from warmfront.orchestrator.embedded.redis import server_program
 
 TESTS = Path(__file__).parent.parent
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support.scripts import agent
 from warmfront import tool
-from warmfront.shared.store.pipelines import Pipelines
+from warmfront.shared.store.wave_lock import WaveLocks
 
 
 def _started(name):
@@ -63,12 +63,12 @@ clerk = agent(name="clerk", tools=[quick, pay, read])
 cruncher = agent(name="cruncher", tools=[crunch])
 
 if os.environ.get("FAULT_HOLD_CALLBACK"):
-    _commit = Pipelines.commit
+    _commit = WaveLocks.commit
 
-    def _held_commit(self, interlude, *arguments):
+    def _held_commit(self, lock, *arguments):
         """A chord's callback lasts milliseconds, so this holds it open for a test to kill."""
-        if interlude.frontier:
+        if lock.frontier:
             _wait_for("callback")
-        return _commit(self, interlude, *arguments)
+        return _commit(self, lock, *arguments)
 
-    Pipelines.commit = _held_commit
+    WaveLocks.commit = _held_commit

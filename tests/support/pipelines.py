@@ -4,27 +4,21 @@ import threading
 
 import pytest
 
+from support.scripts import agent
 from support.waiting import wait_until
-from warmfront import Agent, JobFailed, Pipeline
+from warmfront import JobFailed, Pipeline
 from warmfront.simulator import Reply
 
-MODEL = "claude-sonnet-5-6"
 WAIT = 60
 REFUSAL = Reply("", stop_reason="refusal")
 
 
-def agent(name="clerk", **fields):
-    return Agent(name=name, model=MODEL, **fields)
+def bare_agent(name="clerk", **fields):
+    return agent(**{"name": name, "instructions": "", **fields})
 
 
 def pipeline(*steps, **fields):
     return Pipeline(name="desk", steps=steps, **fields)
-
-
-def prose(topic, tokens):
-    """Lines that take about this many tokens."""
-    lines = (f"{topic} rule {number:05}: cite the filing.\n" for number in range(tokens))
-    return "".join(lines)[: tokens * 4].rstrip()
 
 
 def echo(request):

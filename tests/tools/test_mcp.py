@@ -1,6 +1,5 @@
 import json
 import os
-import queue
 import signal
 import socket
 import subprocess
@@ -12,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from support.waiting import wait_until
+from warmfront.shared.definitions.mcp import McpServer
 from warmfront.shared.errors import InvalidRequest
-from warmfront.shared.mcp import McpServer
-from warmfront.workers.tools.mcp import McpError, McpHub, McpToolError
+from warmfront.workers.tools.mcp.hub import McpError, McpHub, McpToolError
 
 SCRIPT = str(Path(__file__).with_name("mcp_server.py"))
 
@@ -120,15 +120,18 @@ def test_a_dead_server_is_started_again(hub):
     assert hub.tools("lab") is tools
 
 
+def wait_for_change(hub, added, removed):
+    wait_until(lambda: {added, removed} & {tool.name for tool in hub.tools("lab")} == {added})
+
+
 def test_time_out_change_and_close():
-    changes = queue.Queue()
     server = stdio(timeout_seconds=0.7)
-    with closing(McpHub([server], lambda *change: changes.put(change))) as hub:
+    with closing(McpHub([server])) as hub:
         before, pid = hub.tools("lab"), int(call(hub, "pid"))
         with pytest.raises(McpError, match=r"'lab' did not answer wait within 0.7 s"):
             call(hub, "wait", seconds=60)
         call(hub, "grow")
-        assert changes.get(timeout=10) == ("lab", ["lab__extra"], ["lab__fail"])
+        wait_for_change(hub, added="lab__extra", removed="lab__fail")
         assert hub.tools("lab") is not before
         assert call(hub, "extra") == "new"
     assert gone(pid)
@@ -138,9 +141,9 @@ def test_time_out_change_and_close():
 
 @pytest.mark.parametrize("flags", [(), ("--legacy",)])
 def test_http_sends_headers_hears_changes_and_survives_a_restart(flags):
-    port, changes = free_port(), queue.Queue()
+    port = free_port()
     server = McpServer("lab", url=f"http://127.0.0.1:{port}/mcp", headers={"X-Key": "open"})
-    with closing(McpHub([server], lambda *change: changes.put(change))) as hub:
+    with closing(McpHub([server])) as hub:
         with http_server(port, *flags):
             assert call(hub, "header", name="x-key") == "open"
             wrong = McpHub([McpServer("lab", url=f"http://127.0.0.1:{port}/other")])
@@ -148,13 +151,13 @@ def test_http_sends_headers_hears_changes_and_survives_a_restart(flags):
                 wrong.tools("lab")
             add = hub.tools("lab")[0].function
             call(hub, "grow")
-            assert changes.get(timeout=10) == ("lab", ["lab__extra"], ["lab__fail"])
+            wait_for_change(hub, added="lab__extra", removed="lab__fail")
         with pytest.raises(McpError, match="MCP server 'lab'"):
             add(a=1, b=2)
         with http_server(port, *flags):
             assert add(a=1, b=2) == "3"
             hub.tools("lab")
-            assert changes.get(timeout=10) == ("lab", ["lab__fail"], ["lab__extra"])
+            wait_for_change(hub, added="lab__fail", removed="lab__extra")
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, seed, settings, strategies as st
 from mcp import types
 
-from warmfront.shared.mcp import McpServer
-from warmfront.workers.tools.mcp_convert import output_of, tool_name, tools_from
+from warmfront.shared.definitions.mcp import McpServer
+from warmfront.workers.tools.mcp.convert import output_of, tool_name, tools_from
 
 NAMES = st.text("a_.-1é", min_size=1, max_size=4) | st.text(min_size=1, max_size=90)
 

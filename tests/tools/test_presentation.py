@@ -4,11 +4,11 @@ import msgspec
 import pytest
 from hypothesis import given, seed, settings, strategies as st
 
-from warmfront.shared.messages import ToolDef
-from warmfront.shared.policies import ToolPolicy
-from warmfront.shared.tools import Tool
-from warmfront.workers.tools.directory import HEADING, MAX_CHARS
-from warmfront.workers.tools.presentation import choose_favourites, present
+from warmfront.shared.definitions.policies import ToolPolicy
+from warmfront.shared.definitions.tools import Tool
+from warmfront.shared.records.messages import ToolDef
+from warmfront.workers.tools.discovery.directory import HEADING, MAX_CHARS
+from warmfront.workers.tools.discovery.presentation import choose_favourites, present
 
 FIRST = "Look up one record in the archive by its number."
 LONG = f"{FIRST} Mind that {'the archive is slow and ' * 22}so on."

@@ -2,10 +2,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from warmfront.shared.tools import Tool
+from warmfront.shared.definitions.tools import Tool
 from warmfront.workers.search.embeddings import DEFAULT_MODEL, MODEL_VARIABLE
 from warmfront.workers.search.words import terms
-from warmfront.workers.tools.search import index_for
+from warmfront.workers.tools.discovery.search import ToolIndex
 
 ZONE = {"properties": {"zone": {"description": "A postal district."}}}
 TOOLS = [
@@ -22,7 +22,7 @@ TOOLS = [
 @pytest.fixture
 def index(monkeypatch):
     monkeypatch.setenv(MODEL_VARIABLE, "off")
-    return index_for(TOOLS)
+    return ToolIndex(TOOLS)
 
 
 @pytest.mark.parametrize(
@@ -63,9 +63,9 @@ def test_what_is_not_allowed_takes_no_place(index):
 
 def test_threads_and_order_make_no_difference(index):
     with ThreadPoolExecutor(8) as pool:
-        answers = list(pool.map(index_for(TOOLS[::-1]).search, ["open ticket"] * 32))
+        answers = list(pool.map(ToolIndex(TOOLS[::-1]).search, ["open ticket"] * 32))
     assert answers == [index.search("open ticket")] * 32
-    assert index_for([]).search("anything") == []
+    assert ToolIndex([]).search("anything") == []
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_forms_of_a_word_meet(forms):
 
 def test_a_model_that_cannot_load_is_reported_once(monkeypatch, tmp_path, caplog):
     monkeypatch.setenv(MODEL_VARIABLE, str(tmp_path))
-    assert [index_for(TOOLS).search("rain") for _ in range(2)] == [["get_weather"]] * 2
+    assert [ToolIndex(TOOLS).search("rain") for _ in range(2)] == [["get_weather"]] * 2
     assert caplog.text.count("searched by words alone") == 1
 
 
@@ -95,5 +95,5 @@ def test_the_extra_finds_by_meaning(index, monkeypatch):
     query = "is it sunny or snowing outside"
     assert index.search(query) == []
     monkeypatch.setenv(MODEL_VARIABLE, DEFAULT_MODEL)
-    assert index_for(TOOLS).search(query) == ["get_weather"]
-    assert index_for(TOOLS).search(query, allowed=lambda name: name != "get_weather") == []
+    assert ToolIndex(TOOLS).search(query) == ["get_weather"]
+    assert ToolIndex(TOOLS).search(query, allowed=lambda name: name != "get_weather") == []

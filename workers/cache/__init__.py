@@ -1,1 +1,1 @@
-"""Decisions about the provider's cache: markers, lifetimes, pings, padding and diagnosis."""
+"""The provider's prompt cache: a plan for each call, keep-alive and warm-up."""

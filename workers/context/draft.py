@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from warmfront.shared.log import DropThinking, Edit, Edited, Hide, Note, Replace
-from warmfront.shared.messages import Thinking
+from warmfront.shared.records.messages import Thinking
+from warmfront.shared.records.session_log import DropThinking, Edit, Edited, Hide, Note, Replace
 from warmfront.shared.text import shorten, well_formed
 from warmfront.workers.context.entries import Entry, apply_edits, structural_problem
 from warmfront.workers.context.scene import Scene

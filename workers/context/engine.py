@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from warmfront.shared.log import Edited
-from warmfront.shared.models import MILLION
+from warmfront.shared.catalogue.models import MILLION
+from warmfront.shared.records.session_log import Edited
 from warmfront.shared.text import CHARS_PER_TOKEN
 from warmfront.workers.context import overflow, summaries
 from warmfront.workers.context.documents import documents_in_use

@@ -11,10 +11,18 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from warmfront.shared.log import DropThinking, Edit, Hide, Note, NoteKind, Replace
-from warmfront.shared.messages import Block, Media, Text, Thinking, ToolCall, block_text, text_of
+from warmfront.shared.definitions.tools import Retention, ToolKind
+from warmfront.shared.records.messages import (
+    Block,
+    Media,
+    Text,
+    Thinking,
+    ToolCall,
+    block_text,
+    text_of,
+)
+from warmfront.shared.records.session_log import DropThinking, Edit, Hide, Note, NoteKind, Replace
 from warmfront.shared.text import estimate_tokens
-from warmfront.shared.tools import Retention, ToolKind
 from warmfront.workers.context.requests import Request
 
 EntryKind = Literal["user", "nudge", "reply", "result"] | NoteKind

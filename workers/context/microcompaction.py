@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from warmfront.shared.log import Edit, Replace
-from warmfront.shared.messages import Text
-from warmfront.shared.policies import ContextPolicy
-from warmfront.shared.tools import ToolKind
+from warmfront.shared.definitions.policies import ContextPolicy
+from warmfront.shared.definitions.tools import ToolKind
+from warmfront.shared.records.messages import Text
+from warmfront.shared.records.session_log import Edit, Replace
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.placeholders import placeholder
 from warmfront.workers.context.previews import preview

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from warmfront.shared.log import Edit, Replace
-from warmfront.shared.messages import Block, Media, Text
+from warmfront.shared.records.messages import Block, Media, Text
+from warmfront.shared.records.session_log import Edit, Replace
 from warmfront.workers.context.entries import Entry, block_tokens
 from warmfront.workers.context.placeholders import attachment_note
 from warmfront.workers.context.previews import preview

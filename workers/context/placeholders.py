@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from warmfront.shared.messages import Block, Media, Text
+from warmfront.shared.records.messages import Block, Media, Text
 from warmfront.shared.text import inert, shorten
 from warmfront.workers.context.entries import Entry
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from datetime import UTC, datetime
 
-from warmfront.shared.log import Asked
-from warmfront.shared.messages import Text
+from warmfront.shared.records.jobs import RunSpec
+from warmfront.shared.records.messages import Text
+from warmfront.shared.records.session_log import Asked
 from warmfront.shared.text import tagged
-from warmfront.shared.work import RunSpec
 from warmfront.workers.context.view import PREAMBLE_TAG, Progress, View
 
 RETELL_TIME_SECONDS = 900

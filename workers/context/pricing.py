@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from warmfront.shared.models import IMPLICIT_HIT_RATE, MILLION, Model
-from warmfront.shared.policies import ContextPolicy, Ttl
+from warmfront.shared.catalogue.models import IMPLICIT_HIT_RATE, MILLION, Model
+from warmfront.shared.definitions.policies import ContextPolicy, Ttl
 from warmfront.workers.context.draft import Draft, LayerFunction
 from warmfront.workers.context.entries import Entry, common_length, total_tokens
 from warmfront.workers.context.scene import Scene

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from warmfront.shared.messages import ToolCall
+from warmfront.shared.definitions.tools import BUILT_IN_NAMES, CALL_TOOL, DELEGATE
+from warmfront.shared.records.messages import ToolCall
 from warmfront.shared.text import shorten
-from warmfront.shared.tools import BUILT_IN_NAMES, CALL_TOOL, DELEGATE
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.extracts import Source
 from warmfront.workers.context.requests import Request

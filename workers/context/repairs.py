@@ -6,10 +6,10 @@ from collections.abc import Collection
 
 from msgspec import structs
 
-from warmfront.shared.log import DropThinking, Edited, Replace
-from warmfront.shared.messages import Media, Text, ToolReference
-from warmfront.shared.models import MediaLimits
-from warmfront.shared.policies import ContextPolicy
+from warmfront.shared.catalogue.models import MediaLimits
+from warmfront.shared.definitions.policies import ContextPolicy
+from warmfront.shared.records.messages import Media, Text, ToolReference
+from warmfront.shared.records.session_log import DropThinking, Edited, Replace
 from warmfront.workers.context.draft import BINDING, Draft
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.placeholders import without_media

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from warmfront.shared.messages import Media
+from warmfront.shared.definitions.tools import Trust
+from warmfront.shared.records.messages import Media
 from warmfront.shared.text import shorten, tagged
-from warmfront.shared.tools import Trust
 from warmfront.workers.context.previews import preview
 from warmfront.workers.search.words import terms
 

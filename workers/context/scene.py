@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from warmfront.shared.policies import ContextPolicy
+from warmfront.shared.definitions.policies import ContextPolicy
 from warmfront.workers.context.entries import Entry, total_tokens
 from warmfront.workers.context.view import View
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from warmfront.shared.models import Model
-from warmfront.shared.policies import Compaction
+from warmfront.shared.catalogue.models import Model
+from warmfront.shared.definitions.policies import Compaction
+from warmfront.shared.records.usage import Tokens
 from warmfront.shared.text import inert, shorten, tagged
-from warmfront.shared.usage import Tokens
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.previews import preview
 
@@ -19,7 +19,7 @@ SECTIONS = {
     "Errors and Resolutions": "what failed, what fixed it, what was tried in vain",
     "User Messages": "the gist of each, in order",
     "Constraints": "rules and preferences that still apply",
-    "Active Work": "what is in progress",
+    "Active OpenSession": "what is in progress",
     "Next Steps": "what remains",
 }
 TOKENS_PER_WORD = 2.5

@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from warmfront.shared import log
-from warmfront.shared.attachments import PDF
-from warmfront.shared.messages import (
+from warmfront.shared.definitions.attachments import PDF
+from warmfront.shared.definitions.policies import TTL_SECONDS
+from warmfront.shared.definitions.tools import RECALL
+from warmfront.shared.records import session_log
+from warmfront.shared.records.messages import (
     Block,
     Media,
     Prefix,
@@ -22,9 +24,7 @@ from warmfront.shared.messages import (
     ToolReference,
     block_text,
 )
-from warmfront.shared.policies import TTL_SECONDS
 from warmfront.shared.text import estimate_tokens, inert
-from warmfront.shared.tools import RECALL
 from warmfront.workers.context.entries import (
     Entry,
     apply_edits,
@@ -94,11 +94,11 @@ class Breaker(NamedTuple):
 class Progress:
     """How far the current run has come."""
 
-    asked: log.Asked
+    asked: session_log.Asked
     request_id: int
     attempt: int
     steps: int = 0
-    stop: log.StopReason | None = None
+    stop: session_log.StopReason | None = None
     """Of the last reply, until something answers it."""
     answer: str = ""
     continuing: bool = False
@@ -119,7 +119,7 @@ NO_HEAD = Head("", Prefix())
 class View:
     length: int = 0
     """How many events have been folded, which is also the id of the next."""
-    pinned: log.Pinned | None = None
+    pinned: session_log.Pinned | None = None
     head: Head = NO_HEAD
     entries: list[Entry] = field(default_factory=list)
     progress: Progress | None = None
@@ -134,7 +134,7 @@ class View:
 
     turn: int = 0
     user_turns: int = 0
-    last_call: log.Call | None = None
+    last_call: session_log.Call | None = None
     fence_id: int = -1
     """The last reply. What came before it was sent, and is cached until the cache lapses."""
     intact: int = 0
@@ -194,47 +194,47 @@ class View:
         whole = (e for e in self.entries if (e.is_whole_result or e.repeats) and not e.reads_back)
         return ref, any(entry.id == ref for entry in whole)
 
-    def fold(self, event: log.LogEvent, sources: Sources) -> None:
+    def fold(self, event: session_log.LogEvent, sources: Sources) -> None:
         match event:
-            case log.Pinned():
+            case session_log.Pinned():
                 self.pinned, self.head = event, sources.head(event.prefix)
                 self.ceiling, self.intact = self.full_ceiling, 0
-            case log.Asked():
+            case session_log.Asked():
                 self._ask(event, sources)
-            case log.Resumed() if self.progress:
+            case session_log.Resumed() if self.progress:
                 self.progress.attempt = event.attempt
                 self.progress.steps = self.progress.corrections = self.progress.continuations = 0
                 self.progress.futile_summaries, self.progress.repetition = 0, Repetition()
                 self.progress.was_interrupted = False
-            case log.Nudged() if self.progress:
+            case session_log.Nudged() if self.progress:
                 self.progress.stop = None
                 self.progress.continuing |= event.reason == "continue"
                 self.progress.continuations += event.reason in ("continue", "retry")
                 self.progress.corrections += event.reason == "correct"
                 self._add(Entry(self.length, "nudge", (Text(event.text),), self.turn))
-            case log.Replied():
+            case session_log.Replied():
                 self._reply(event)
-            case log.Interrupted() if self.progress and not self.open_calls:
+            case session_log.Interrupted() if self.progress and not self.open_calls:
                 self.progress.was_interrupted, self.progress.continuing = True, False
                 self._add(Entry(self.length, "reply", (Text(event.text),), self.turn))
                 # A negative id, since one event gives two entries.
                 self._add(Entry(-self.length, "nudge", (Text(INTERRUPTED),), self.turn))
-            case log.Rejected() if self.progress:
+            case session_log.Rejected() if self.progress:
                 self.progress.was_refused = True
-            case log.Withdrawn():
+            case session_log.Withdrawn():
                 self._withdraw()
-            case log.ToolsStarted():
+            case session_log.ToolsStarted():
                 self.started_calls += event.call_ids
                 if self.progress:
                     names = (real_call(self.open_calls[call]).name for call in event.call_ids)
                     self.progress.tools_run = self.progress.tools_run.union(names)
-            case log.ToolEnded():
+            case session_log.ToolEnded():
                 self._end_tool(event)
-            case log.Edited():
+            case session_log.Edited():
                 self._edit(event)
-            case log.LayerTried(error=None):
+            case session_log.LayerTried(error=None):
                 self.breakers.pop(event.layer, None)
-            case log.LayerTried():
+            case session_log.LayerTried():
                 failures = (
                     self.breakers[event.layer].failures if event.layer in self.breakers else 0
                 )
@@ -245,7 +245,7 @@ class View:
         self.entries.insert(len(self.entries) if position is None else position, entry)
         self.ceiling += entry_ceiling(entry)
 
-    def _ask(self, event: log.Asked, sources: Sources) -> None:
+    def _ask(self, event: session_log.Asked, sources: Sources) -> None:
         self.before_turn, self.withdrawn = (tuple(self.entries), self.recent.copy()), None
         shared = [sources.text(ref) for ref in event.shared]
         blocks: tuple[Block, ...] = (
@@ -274,7 +274,7 @@ class View:
         self.user_turns, self.told_time_at = self.user_turns - 1, None
         self.edited_since_call, self.ceiling = True, self.full_ceiling
 
-    def _reply(self, event: log.Replied) -> None:
+    def _reply(self, event: session_log.Replied) -> None:
         call, before = event.call, self.last_call
         estimate = self.fixed_tokens + total_tokens(self.entries)
         # What the provider adds is no measure of its tokenizer, and dwarfs a short prompt.
@@ -309,7 +309,7 @@ class View:
             if entry.calls:
                 progress.continuations = 0
 
-    def _end_tool(self, event: log.ToolEnded) -> None:
+    def _end_tool(self, event: session_log.ToolEnded) -> None:
         call = self.open_calls.pop(event.call_id)
         loaded = (self.head.tools[b.name] for b in event.blocks if isinstance(b, ToolReference))
         entry = Entry(
@@ -339,7 +339,7 @@ class View:
             self.progress.repetition = self.progress.repetition.after(entry)
         self.recent.add_result(entry, self.entries[reply].id)
 
-    def _edit(self, event: log.Edited) -> None:
+    def _edit(self, event: session_log.Edited) -> None:
         before = self.entries
         if event.layer == COMPACTION and (progress := self.progress):
             is_soon = self.turn - self.summarised_at_turn <= SOON_TURNS
@@ -351,9 +351,9 @@ class View:
         self.intact = min(self.intact, common_length(before, self.entries))
         self.edited_since_call, self.rewritten_at_turn = True, self.turn
         for edit in event.edits:
-            if isinstance(edit, log.Note):
+            if isinstance(edit, session_log.Note):
                 self.ceiling += text_ceiling(edit.text)
-            elif isinstance(edit, log.Replace):
+            elif isinstance(edit, session_log.Replace):
                 self.ceiling += sum(map(_block_ceiling, edit.blocks))
         self.ceiling = min(self.ceiling, self.full_ceiling)
 

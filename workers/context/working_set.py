@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from warmfront.shared.messages import ToolCall
+from warmfront.shared.records.messages import ToolCall
 from warmfront.shared.text import shorten, tagged
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.extracts import Source

@@ -7,19 +7,18 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, Protocol
 
+from warmfront.shared.catalogue.models import Model
 from warmfront.shared.limits import INPUT_DEPTH
-from warmfront.shared.log import StopReason
-from warmfront.shared.messages import Block, Media, ToolCall, ToolDef, ToolReference
-from warmfront.shared.models import Model
+from warmfront.shared.records.messages import Block, Media, ToolCall, ToolReference
+from warmfront.shared.records.session_log import StopReason
+from warmfront.shared.records.usage import Tokens
 from warmfront.shared.text import shorten, well_formed
-from warmfront.shared.usage import Tokens
-from warmfront.workers.cache.breakpoints import Markers, Place
+from warmfront.workers.cache.policy.breakpoints import Markers, Place
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.view import Head
 from warmfront.workers.providers.media import Encoded, encoder_for
-from warmfront.workers.tools.built_in import CALL_TOOL_DEFINITION
 
 FAULT_CHARS = 600
 _LEGAL = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -32,7 +31,8 @@ class Request:
     entries: Sequence[Entry]
     max_tokens: int
     """0 makes it a ping."""
-    load_blob: Callable[[str], bytes]
+    load_blob: Callable[[str], bytes] = dict[str, bytes]().__getitem__
+    """For attachments."""
     system: tuple[str, ...] = ()
     """Follows the head's own system text."""
     markers: Markers = field(default_factory=Markers)
@@ -109,26 +109,14 @@ class Listener(Protocol):
         """More of the reply has come: text, thinking or arguments."""
 
 
-class Provider(Protocol):
-    """Never retries, and raises only `ProviderFault`."""
+class Api(Protocol):
+    """A provider's SDK. It never retries, and raises only `ProviderFault`."""
 
     def send(self, request: Request, listener: Listener) -> Completion: ...
 
     def count_tokens(self, request: Request) -> int: ...
 
     def close(self) -> None: ...
-
-
-class ExplicitCache(NamedTuple):
-    name: str
-    label: str
-    tokens: int
-
-
-def without_deferral(head: Head) -> list[ToolDef]:
-    """The tools of a model that cannot load one later. It reaches the rest through one more."""
-    shown = [tool for tool in head.prefix.tools if not tool.deferred]
-    return [*shown, CALL_TOOL_DEFINITION] if head.defers else shown
 
 
 def is_plain(entry: Entry) -> bool:

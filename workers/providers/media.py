@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from cachetools import LRUCache, cached
 
-from warmfront.shared.attachments import PDF
-from warmfront.shared.messages import Media
-from warmfront.shared.models import MediaLimits
+from warmfront.shared.catalogue.models import MediaLimits
+from warmfront.shared.definitions.attachments import PDF
+from warmfront.shared.records.messages import Media
 from warmfront.workers.context.entries import Entry
 
 CONVERTED_BYTES = 50_000_000

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from snowballstemmer.english_stemmer import EnglishStemmer
 
-from warmfront.shared.tools import Tool
+from warmfront.shared.definitions.tools import Tool
 
 SOURCE_SEPARATOR = "__"
 

@@ -1,5 +1,5 @@
 function ops.hold(a)
-  if not exists('wf:' .. a.owner) then return end
+  if not exists(PREFIX .. a.owner) then return end
   call('SET', key('blob', a.ref), a.data, 'NX')
   call('SADD', key('holders', a.ref), a.owner)
   call('SADD', key('holds', a.owner), a.ref)

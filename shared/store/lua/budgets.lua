@@ -78,7 +78,7 @@ end
 
 function ops.reserve(a)
   if a.token and not holds_lease(a.run, a.token) then return {'lost'} end
-  if call('HEXISTS', 'wf:reservations', a.id) == 1 then return false end
+  if call('HEXISTS', RESERVATIONS, a.id) == 1 then return false end
   local backoff_ms = call('PTTL', key('backoff', a.endpoint))
   local outage = key('outage', a.endpoint)
   local probe_at = tonumber(call('HGET', outage, 'probe_at'))
@@ -92,7 +92,7 @@ function ops.reserve(a)
   for _, scope in ipairs(a.scopes) do
     if scope.rolling then
       call('HSET', scope.key, 'caps', scope.stated)
-      call('ZADD', 'wf:index:budgets', now_ms, scope.key)
+      call('ZADD', PREFIX .. 'index:budgets', now_ms, scope.key)
     end
     if exists(scope.key) then
       for _, unit in ipairs(UNITS) do add(scope.key, 'held_' .. unit, a.amounts[unit]) end
@@ -103,8 +103,8 @@ function ops.reserve(a)
     if account[4] then account[1] = account[1] .. math.floor((a.minute or this_minute) / 60) end
   end
   a.began_ms = now_ms
-  call('HSET', 'wf:reservations', a.id, cmsgpack.pack(a))
-  call('ZADD', 'wf:reservation-expiry', now_ms + LEASE_MS, a.id)
+  call('HSET', RESERVATIONS, a.id, cmsgpack.pack(a))
+  call('ZADD', RESERVATION_EXPIRY, now_ms + LEASE_MS, a.id)
   return false
 end
 
@@ -130,9 +130,9 @@ local function charge(held, amounts, counters, minute)
 end
 
 local function take_reservation(id)
-  local packed = call('HGET', 'wf:reservations', id)
-  call('HDEL', 'wf:reservations', id)
-  call('ZREM', 'wf:reservation-expiry', id)
+  local packed = call('HGET', RESERVATIONS, id)
+  call('HDEL', RESERVATIONS, id)
+  call('ZREM', RESERVATION_EXPIRY, id)
   return packed and cmsgpack.unpack(packed)
 end
 
@@ -164,11 +164,11 @@ function ops.settle(a)
 end
 
 function ops.tighten(a)
-  local packed = call('HGET', 'wf:reservations', a.id)
+  local packed = call('HGET', RESERVATIONS, a.id)
   if not packed then return end
   local held = cmsgpack.unpack(packed)
   held.most = a.amounts
-  call('HSET', 'wf:reservations', a.id, cmsgpack.pack(held))
+  call('HSET', RESERVATIONS, a.id, cmsgpack.pack(held))
 end
 
 -- Its worker died, so it is charged for all that the provider could have billed by now.

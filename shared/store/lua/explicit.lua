@@ -73,7 +73,7 @@ end
 
 -- Runs just before the payment is settled, and keeps whom to refund if the cache goes early.
 function ops.record_cache(a)
-  local payment, receipts = call('HGET', 'wf:reservations', a.payment), key('cache-paid', a.label)
+  local payment, receipts = call('HGET', RESERVATIONS, a.payment), key('cache-paid', a.label)
   if payment then
     call('RPUSH', receipts, cmsgpack.pack({a.since, a.expires, a.nanousd_per_second, payment}))
     call('LTRIM', receipts, -16, -1)

@@ -4,7 +4,7 @@ end
 
 -- The session of a task or a step takes none, nor does an id that one of them may come to have.
 local function takes_messages(session)
-  if string.find(session, '^' .. string.rep('%x', 20) .. '%.%d+%.') then return false end
+  if string.find(session, '^' .. string.rep('%x', JOB_ID_CHARS) .. '%.%d+%.') then return false end
   local closed, job = unpack(call('HMGET', key('session', session), 'closed', 'job'))
   return not (closed or job)
 end
@@ -72,7 +72,7 @@ function ops.reopen_job(a)
   call('HDEL', name, 'failure', 'ended')
   call('DEL', key('done', a.job))
   call('ZREM', ended_index(a.job), a.job)
-  call('ZREM', 'wf:to-pack', a.job)
+  call('ZREM', PREFIX .. 'to-pack', a.job)
   set_status(a.job, 'running')
   set_deadline(a.job, a.timeout_ms)
   announce(a.job, 'job.resumed')
@@ -90,7 +90,7 @@ function ops.respecify(a)
 end
 
 function ops.jobs_to_pack(a)
-  return call('ZRANGEBYSCORE', 'wf:to-pack', 0, now_ms - a.age_ms, 'LIMIT', 0, a.limit)
+  return call('ZRANGEBYSCORE', PREFIX .. 'to-pack', 0, now_ms - a.age_ms, 'LIMIT', 0, a.limit)
 end
 
 -- Moves the oldest events of an ended job into a page, unless another worker just has.
@@ -103,7 +103,7 @@ function ops.pack_events(a)
     call('ZADD', key('packed', a.job), a.score, page)
     call('XTRIM', stream, 'MINID', a.rest)
   end
-  if call('XLEN', stream) == 0 then call('ZREM', 'wf:to-pack', a.job) end
+  if call('XLEN', stream) == 0 then call('ZREM', PREFIX .. 'to-pack', a.job) end
 end
 
 local function live_workers(queue)

@@ -2,18 +2,18 @@
 -- {operation, arguments}; it runs them in order, atomically, and returns their results and the
 -- tickets for the Celery tasks that they made due. Every operation is safe to repeat, because
 -- a caller that loses its connection sends the batch again, with a second argument to say so.
--- keys.py describes the keys.
+-- keys.py describes the keys, and gives the constants that are set ahead of this file.
 
 local call = redis.call
 local ops, tickets = {}, {}
 local repeated = ARGV[2] ~= nil
 
-local LEASE_MS = 8000
+local RESERVATIONS, RESERVATION_EXPIRY = PREFIX .. 'reservations', PREFIX .. 'reservation-expiry'
 local REPAIR_MS = 4000
 local RECENT_EVENTS = 2000
 
 local function key(kind, name)
-  return 'wf:' .. kind .. ':' .. name
+  return PREFIX .. kind .. ':' .. name
 end
 
 local time = call('TIME')
@@ -42,10 +42,10 @@ end
 
 -- After an outage of Redis every lease looks expired. Their holders get a moment to renew them.
 local function recovering()
-  local pulse = call('HMGET', 'wf:pulse', 'at', 'grace')
+  local pulse = call('HMGET', PREFIX .. 'pulse', 'at', 'grace')
   local grace = tonumber(pulse[2]) or 0
   if pulse[1] and now_ms - pulse[1] > 3000 then grace = now_ms + 3000 end
-  call('HSET', 'wf:pulse', 'at', now_ms, 'grace', grace)
+  call('HSET', PREFIX .. 'pulse', 'at', now_ms, 'grace', grace)
   return now_ms < grace
 end
 

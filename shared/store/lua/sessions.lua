@@ -75,7 +75,7 @@ function ops.delete_job(a)
   for _, index in ipairs(cmsgpack.unpack(indexes)) do call('ZREM', key('index', index), a.job) end
   call('ZREM', key('index', 'status=' .. status), a.job)
   call('ZREM', ended_index(a.job), a.job)
-  call('ZREM', 'wf:to-pack', a.job)
+  call('ZREM', PREFIX .. 'to-pack', a.job)
   if chat then call('ZREM', key('session-jobs', chat), a.job) end
   for _, page in ipairs(call('ZRANGE', key('packed', a.job), 0, -1)) do call('UNLINK', page) end
   for _, kind in ipairs({'job', 'steps', 'events', 'packed', 'breaks', 'decisions', 'done'}) do

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from warmfront.shared.log import Edit, Hide, Note
+from warmfront.shared.records.session_log import Edit, Hide, Note
 from warmfront.shared.text import tagged
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.requests import quotes

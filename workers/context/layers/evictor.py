@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from warmfront.shared.log import Edit, Replace
+from warmfront.shared.records.session_log import Edit, Replace
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.placeholders import placeholder, without_media
 from warmfront.workers.context.recent import real_call, signature_of

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import structs
 
-from warmfront.shared.log import Edit, Replace
-from warmfront.shared.messages import Block, ToolCall
+from warmfront.shared.records.messages import Block, ToolCall
+from warmfront.shared.records.session_log import Edit, Replace
 from warmfront.shared.text import CHARS_PER_TOKEN
 from warmfront.workers.context.entries import Entry, total_tokens
 from warmfront.workers.context.layers.rehydration import in_hand

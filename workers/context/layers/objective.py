@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from warmfront.shared.log import Edit, Note
+from warmfront.shared.records.session_log import Edit, Note
 from warmfront.shared.text import tagged
 from warmfront.workers.context.scene import Scene
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from warmfront.shared.log import Edit, Note
+from warmfront.shared.records.session_log import Edit, Note
 from warmfront.shared.text import shorten, tagged
 from warmfront.workers.context.extracts import Source, key_lines
 from warmfront.workers.context.scene import RECENT_TURNS, Scene

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from warmfront.shared.log import Edit, Replace
-from warmfront.shared.messages import Block, Text
+from warmfront.shared.records.messages import Block, Text
+from warmfront.shared.records.session_log import Edit, Replace
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.layers.rehydration import in_hand
 from warmfront.workers.context.microcompaction import inline_limit, within

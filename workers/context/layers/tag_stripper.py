@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from warmfront.shared.log import Edit, Replace
-from warmfront.shared.messages import Block, Text
+from warmfront.shared.records.messages import Block, Text
+from warmfront.shared.records.session_log import Edit, Replace
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.scene import Scene
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from warmfront.shared.log import DropThinking, Edit
+from warmfront.shared.records.session_log import DropThinking, Edit
 from warmfront.workers.context.scene import Scene
 
 

@@ -1,0 +1,1 @@
+"""The Python API: the client, and its handles on jobs and sessions."""

@@ -1,0 +1,248 @@
+"""The client: submits jobs to a cluster, or to a worker of its own."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self, Unpack, get_args
+
+from warmfront.orchestrator.backend import Backend
+from warmfront.orchestrator.client.job import Job
+from warmfront.orchestrator.client.session import Session
+from warmfront.orchestrator.client.submission import (
+    CheckedJobOptions,
+    CheckedMessageOptions,
+    JobOptions,
+    MessageOptions,
+    Submission,
+    checked,
+    checked_tools,
+    json_of,
+    name_of,
+)
+from warmfront.orchestrator.embedded.adoption import Adoption, require_same
+from warmfront.orchestrator.embedded.redis import PrivateRedis
+from warmfront.orchestrator.embedded.worker import Embedded
+from warmfront.orchestrator.graph.order import check
+from warmfront.orchestrator.pipeline.plan import encode_pipeline
+from warmfront.shared import limits
+from warmfront.shared.celery.dispatcher import RUN_DUE
+from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.budget import Tenant
+from warmfront.shared.definitions.mcp import McpServer
+from warmfront.shared.definitions.pipeline import Pipeline
+from warmfront.shared.definitions.tools import Tool
+from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.records.jobs import Approval, JobStatus, RunSpec, Setup, run_id
+from warmfront.shared.records.usage import Usage
+from warmfront.shared.settings import Settings
+from warmfront.shared.store import Store, ledger
+from warmfront.shared.store.budgets import BudgetUse
+from warmfront.shared.store.jobs import JobRecord, index_names
+from warmfront.shared.text import checked_name, well_formed
+
+
+class Client:
+    """Keywords override the `WARMFRONT_*` settings. One client serves any number of threads."""
+
+    def __init__(
+        self,
+        *,
+        clock: Callable[[], float] | None = None,
+        mcp_servers: Sequence[McpServer] = (),
+        **settings: Any,
+    ) -> None:
+        self.settings = Settings.load(**settings)
+        url, queue = self.settings.cluster_url, self.settings.queue
+        if url and (clock or mcp_servers):
+            raise InvalidRequest("clock and mcp_servers are for embedded mode, not for a cluster.")
+        self._embedded: Embedded | None = None
+        with ExitStack() as resources:
+            if url:
+                self._backend = Backend(self.settings, url, queue)
+                resources.callback(self._backend.close)
+            else:
+                server = PrivateRedis(self.settings.home)
+                resources.callback(server.close)
+                queue = f"{queue}.{uuid.uuid4().hex[:12]}"
+                self._backend = Backend(self.settings, server.url, queue, clock)
+                resources.callback(self._backend.close)
+                self._backend.store.db.revive = server.ensure_running
+                self._embedded = Embedded(self._backend, mcp_servers)
+                resources.callback(self._embedded.close)
+            self._resources = resources.pop_all()
+        if self._embedded:
+            # These hooks run last first, so this one precedes that which joins the pool's threads.
+            importlib.import_module("concurrent.futures.thread")
+            threading._register_atexit(self._resources.close)  # type: ignore[attr-defined]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop what this client started. Its unfinished jobs stay stored, and can be resumed."""
+        self._resources.close()
+
+    @property
+    def store(self) -> Store:
+        """The stored data itself, for the command line and the dashboard. Not a stable API."""
+        return self._backend.store
+
+    def run(self, agent: Agent, task: str, **options: Unpack[MessageOptions]) -> Job:
+        """One task, in a session that ends with it."""
+        return self._ask(agent, task, options, None, Setup())
+
+    def session(
+        self,
+        agent: Agent | None = None,
+        id: str | None = None,
+        *,
+        append_instructions: str = "",
+        allowed_tools: Sequence[str | Tool] | None = None,
+        repin: bool = False,
+        **defaults: Unpack[MessageOptions],
+    ) -> Session:
+        """Begin a conversation, or go on with the one that has this id. With no agent, read it.
+
+        A session keeps the instructions and tools that it began with, unless `repin` is set.
+        `defaults` are options for each of its messages.
+        """
+        name = uuid.uuid4().hex if id is None else checked_name(id, "A session's id")
+        allowed = None if allowed_tools is None else checked_tools(allowed_tools, agent)
+        setup = Setup(appended=well_formed(append_instructions), allowed_tools=allowed, repin=repin)
+        tenant = checked(CheckedMessageOptions, defaults).tenant
+
+        def send(text: str, options: MessageOptions) -> Job:
+            if agent is None:
+                raise InvalidRequest("Open the session with an agent to send to it.")
+            # A message's own tenant=None must not shed the handle's.
+            given = {**defaults, **options, "tenant": options.get("tenant") or tenant}
+            return self._ask(agent, text, given, name, setup)
+
+        speaker = agent.name if isinstance(agent, Agent) and not repin else None
+        return Session(name, self.store, send, name_of(tenant) if tenant else None, speaker)
+
+    def submit(
+        self,
+        pipeline: Pipeline,
+        inputs: Mapping[str, Any] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Job:
+        if not isinstance(pipeline, Pipeline):
+            raise InvalidRequest("submit takes a Pipeline. Use run for an Agent.")
+        if not isinstance(inputs, Mapping | None):
+            raise InvalidRequest(f"The inputs are a mapping by name, not {type(inputs).__name__}.")
+        data = json_of("the inputs", dict(inputs or {}), limits.INPUT_BYTES)
+        check(pipeline, values := json.loads(data))
+        submission = Submission(self._backend, checked(CheckedJobOptions, options), None)
+        blobs = {
+            "pipeline": submission.hold(encode_pipeline(pipeline, submission.hold_agent)),
+            "inputs": submission.hold(data),
+        }
+        with self._submitting(submission, pipeline) as job:
+            submission.store("pipeline", pipeline, values, (), **blobs)
+        self._backend.waves.advance(job.id)
+        return job
+
+    def job(self, id: str, definition: Agent | Pipeline | None = None) -> Job:
+        """Raises `NotFound` if there is none.
+
+        With the job's agent or pipeline, typed results are instances of their models, and an
+        embedded client takes the job over if the process that began it has ended.
+        """
+        record = self.store.jobs.get(checked_name(id, "A job's id"))
+        require_same(record, definition)
+        adoption = Adoption(self._backend, self._embedded, id, definition)
+        if definition:
+            adoption.rescue()
+        return Job(id, self._backend, adoption)
+
+    def jobs(
+        self,
+        *,
+        status: JobStatus | None = None,
+        tenant: str | Tenant | None = None,
+        labels: Mapping[str, str] | None = None,
+        limit: int = 50,
+        offset: int = 0,
+    ) -> list[JobRecord]:
+        """Newest first. `running` includes the jobs that are `waiting`."""
+        if status is not None and status not in (known := get_args(JobStatus)):
+            raise InvalidRequest(f"A job's status is one of {', '.join(known)}, not {status!r}.")
+        indexes = index_names(None if tenant is None else name_of(tenant), labels or {})
+        indexes += [f"status={status}"] if status else []
+        return self.store.jobs.records(self.store.jobs.newest(indexes, limit, offset))
+
+    def approvals(self, limit: int = 1000) -> list[Approval]:
+        """What waits for a person, in the newest jobs that wait."""
+        waiting = self.store.jobs.newest(["status=waiting"], limit)
+        return [approval for job in waiting for approval in self.store.jobs.approvals(job)]
+
+    def usage(
+        self, *, tenant: str | Tenant | None = None, agent: str | Agent | None = None
+    ) -> Usage:
+        """All that the deployment, a tenant or an agent has spent, deleted jobs included."""
+        books = self.store.ledger
+        if tenant is not None and agent is not None:
+            raise InvalidRequest("Usage is kept by tenant or by agent, not by both.")
+        if tenant is not None:
+            return ledger.total(books.tenant(name_of(tenant)))
+        return ledger.total(books.deployment() if agent is None else books.agent(name_of(agent)))
+
+    def budgets(self) -> list[BudgetUse]:
+        """Spending against the hourly and daily caps."""
+        return self.store.budgets.in_use()
+
+    def run_due(self) -> None:
+        """Do the timed work that is due, such as keep-alive pings, and wait for it."""
+        if self._embedded:
+            return self._embedded.run_due()
+        done, workers = uuid.uuid4().hex, self.store.workers
+        self._backend.app.send_task(RUN_DUE, (done,), ignore_result=True)
+        while workers.live(self._backend.queue) and not workers.wait_for_signal(done, 1):
+            pass
+
+    def _ask(
+        self, agent: Agent, text: str, options: Mapping[str, Any], session: str | None, setup: Setup
+    ) -> Job:
+        if not isinstance(agent, Agent):
+            raise InvalidRequest("run and session take an Agent. Use submit for a Pipeline.")
+        valid = checked(CheckedMessageOptions, options)
+        submission = Submission(self._backend, valid, session, repin=setup.repin)
+        name, runs = run_id(submission.id, 0, 0), self.store.runs
+        run = RunSpec(
+            id=name,
+            job=submission.id,
+            step=agent.name,
+            session=session or name,
+            agent=submission.hold_agent(agent),
+            agent_name=agent.name,
+            code=("0",),
+            ask=submission.ask(text, valid),
+            setup=setup,
+            follow_up="person" if session else "nothing",
+        )
+        ops = [runs.create(run), runs.start(run.job, 0, range(1))]
+        with self._submitting(submission, agent, session) as job:
+            submission.store("turn" if session else "task", agent, run.ask, ops)
+        return job
+
+    @contextmanager
+    def _submitting(
+        self, submission: Submission, definition: Agent | Pipeline, session: str | None = None
+    ) -> Iterator[Job]:
+        """The job is stored inside. A repeat may be refused, so it brings no functions before."""
+        adoption = Adoption(self._backend, self._embedded, submission.id, definition)
+        repeat = submission.is_repeat
+        if not repeat:
+            adoption.take()
+        yield Job(submission.id, self._backend, adoption)
+        if repeat or session:
+            adoption.rescue()

@@ -1,0 +1,242 @@
+"""A handle on a submitted job, and waiting for it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+import re
+import time
+from collections.abc import AsyncIterator, Generator, Iterator
+from typing import Any
+
+from msgspec import structs
+
+from warmfront.orchestrator.backend import Backend
+from warmfront.orchestrator.client.results import Report, Result, read_report, read_result
+from warmfront.orchestrator.client.resume import changed_settings
+from warmfront.orchestrator.embedded.adoption import Adoption, require_same
+from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.budget import Budget
+from warmfront.shared.definitions.pipeline import Pipeline
+from warmfront.shared.errors import Failure, InvalidRequest, NotFound, WaitTimeout, error_for
+from warmfront.shared.records.events import Event
+from warmfront.shared.records.jobs import Approval, Decision, JobStatus
+from warmfront.shared.scopes import Stop, changes_for_resume
+from warmfront.shared.store.jobs import JobRecord
+from warmfront.shared.text import well_formed
+
+LOOK_UP_SECONDS = 2.0
+FIRST_PAUSE_SECONDS = 0.005
+LONGEST_PAUSE_SECONDS = 0.25
+
+logger = logging.getLogger("warmfront")
+
+
+class JobWait:
+    """One wait for a job: its time limit, and the warning that it gives once."""
+
+    def __init__(self, adoption: Adoption, timeout: float | None) -> None:
+        self._adoption, self._timeout, self._warned = adoption, timeout, False
+        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self._look_at = min(self._deadline, time.monotonic() + LOOK_UP_SECONDS)
+        self._pause = FIRST_PAUSE_SECONDS
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it is time for `nothing_came`."""
+        return time.monotonic() >= self._look_at
+
+    def next_wait(self) -> float:
+        return max(0.001, self._look_at - time.monotonic())
+
+    async def pause(self, *, afresh: bool = False) -> None:
+        """Between two polls, for longer while nothing happens."""
+        longer = min(self._pause * 1.3, LONGEST_PAUSE_SECONDS)
+        self._pause = FIRST_PAUSE_SECONDS if afresh else longer
+        await asyncio.sleep(min(self._pause, self.next_wait()))
+
+    def nothing_came(self) -> str | None:
+        """Raises `WaitTimeout` when time is up. Returns the news that the job has no worker."""
+        adoption = self._adoption
+        adoption.stop_if_overdue()
+        missing, now = adoption.missing_worker(), time.monotonic()
+        if now > self._look_at + LOOK_UP_SECONDS:
+            missing = None  # Redis may have been away, and the workers need a moment to return.
+        self._look_at = min(self._deadline, now + LOOK_UP_SECONDS)
+        if now >= self._deadline and (record := adoption.record()).ended_at is None:
+            state = f"Job {adoption.job} is still {record.status} after {self._timeout:g} s."
+            raise WaitTimeout(f"{state} {missing or ''}".strip())
+        news, self._warned = None if self._warned else missing, bool(missing)
+        if news:
+            logger.warning("%s", news)
+        return news
+
+
+LAST_EVENTS = ("job.succeeded", "job.failed", "job.cancelled")
+_EVENT_ID = re.compile(r"[0-9]{1,18}(-[0-9]{1,18})?")
+
+
+class Job:
+    def __init__(self, id: str, backend: Backend, adoption: Adoption) -> None:
+        self.id = id
+        self._backend, self._store, self._adoption = backend, backend.store, adoption
+        self._waited_through = "0"
+
+    def __repr__(self) -> str:
+        return f"Job({self.id!r})"
+
+    def info(self) -> JobRecord:
+        """Its name, labels, status, times and spending, without its outputs."""
+        return self._store.jobs.get(self.id)
+
+    @property
+    def status(self) -> JobStatus:
+        return self.info().status
+
+    def result(self, timeout: float | None = None) -> Result:
+        """Waits for the end. Raises a `JobFailed` unless it succeeded, or `WaitTimeout`."""
+        wait = JobWait(self._adoption, timeout)
+        while True:
+            if self._store.jobs.wait(self.id, wait.next_wait()) and (result := self._final()):
+                return result
+            wait.nothing_came()
+
+    async def result_async(self, timeout: float | None = None) -> Result:
+        """What `await job` does. It holds no thread, however many jobs are awaited at once."""
+        wait = JobWait(self._adoption, timeout)
+        while True:
+            ended = await asyncio.to_thread(self._store.jobs.has_ended, self.id)
+            if ended and (result := await asyncio.to_thread(self._final)):
+                return result
+            await wait.pause()
+            if wait.is_due:
+                await asyncio.to_thread(wait.nothing_came)
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        return self.result_async().__await__()
+
+    def wait(self, timeout: float | None = None) -> JobStatus:
+        """Until it has ended, or is `waiting` for a person. Raises only `WaitTimeout`."""
+        if self.info().status == "running":
+            for event in self.events(self._waited_through, timeout):
+                self._waited_through = event.id
+                if event.type == "approval.requested" and self.status == "waiting":
+                    return "waiting"
+        return self.status
+
+    def _final(self) -> Result | None:
+        """Returns `None` if the job has been resumed meanwhile."""
+        result = self.snapshot()
+        if result.failure:
+            raise error_for(result.failure, result)
+        return result if result.status == "succeeded" else None
+
+    def snapshot(self) -> Result:
+        """What it has produced so far, whatever its status."""
+        return read_result(self._store, self.info(), self._adoption.definition)
+
+    def report(self) -> Report:
+        return read_report(self._store, self.info())
+
+    def events(self, after: str = "0", timeout: float | None = None) -> Iterator[Event]:
+        """From the start, or after an event's id, and then live until the job ends."""
+        for page in self._pages(after, JobWait(self._adoption, timeout), blocking=True):
+            yield from page
+
+    async def events_async(
+        self, after: str = "0", timeout: float | None = None
+    ) -> AsyncIterator[Event]:
+        wait = JobWait(self._adoption, timeout)
+        pages = self._pages(after, wait, blocking=False)
+        while (page := await asyncio.to_thread(next, pages, None)) is not None:
+            for event in page:
+                yield event
+            await wait.pause(afresh=bool(page))
+
+    def _pages(self, after: str, wait: JobWait, *, blocking: bool) -> Iterator[list[Event]]:
+        if not (isinstance(after, str) and _EVENT_ID.fullmatch(after)):
+            raise InvalidRequest(f"{after!r} is not the id of an event.")
+        jobs, ended = self._store.jobs, self.info().ended_at is not None
+        while True:
+            page = self._store.events.read(
+                self.id, after, wait.next_wait() if blocking and not ended else 0
+            )
+            if ended and not page:
+                return
+            after = page[-1].id if page else after
+            yield page
+            if not page or any(event.type in LAST_EVENTS for event in page):
+                ended = jobs.has_ended(self.id)
+            if not ended and wait.is_due and (news := wait.nothing_came()):
+                yield [Event("job.no_worker", time.time(), data={"message": news}, id=after)]
+
+    def cancel(self) -> bool:
+        """Whether it was running. Finished outputs stay, and it can be resumed."""
+        return self._store.jobs.stop(
+            self.info().spec.id, Failure("cancelled", "The job was cancelled.")
+        )
+
+    def resume(
+        self, definition: Agent | Pipeline | None = None, *, budget: Budget | None = None
+    ) -> Job:
+        """Run what is missing of a failed, cancelled or abandoned job.
+
+        A cap that `budget` states replaces the one of that name which stopped the job, or else
+        that of the job's agent or pipeline. `definition` is as for `client.job`, and its agents'
+        models and other settings apply from here on.
+        """
+        record, backend = self.info(), self._backend
+        require_same(record, definition)
+        if not isinstance(budget, Budget | None):
+            raise InvalidRequest(f"budget is a Budget, not a {type(budget).__name__}.")
+        settings = record.spec.settings
+        if definition and record.status != "succeeded":
+            settings = changed_settings(backend, record.spec, definition)
+        self._adoption.take(definition)
+        if settings != record.spec.settings:
+            self._store.jobs.respecify(structs.replace(record.spec, settings=settings))
+        stopped, jobs = self._cap_that_stopped(record), self._store.jobs
+        caps = changes_for_resume(
+            record.spec, record.changed_caps, stopped, budget, backend.settings.budget
+        )
+        if not jobs.reopen(record.spec, backend.queue, caps):
+            jobs.adopt(self.id, backend.queue)
+        self._adoption.rescue()
+        return self
+
+    def _cap_that_stopped(self, record: JobRecord) -> Stop | None:
+        if record.failure is None or record.failure.kind != "budget":
+            return None
+        kind, cap, name = (record.failure.details[part] for part in ("scope", "cap", "name"))
+        runs = self._store.runs.records([name] if kind == "run" else [])
+        return Stop(kind, cap, next((run.spec.agent_name for run in runs), name))
+
+    def approvals(self) -> list[Approval]:
+        """What waits for a person now."""
+        return self._store.jobs.approvals(self.id)
+
+    def approve(self, approval: Approval | str | None = None, note: str = "") -> None:
+        """With one approval pending, it need not be named."""
+        self._decide(approval, Decision(approved=True, note=well_formed(note)))
+
+    def reject(self, approval: Approval | str | None = None, note: str = "") -> None:
+        """The model is told the note, if it was a tool call. A rejected step fails."""
+        self._decide(approval, Decision(approved=False, note=well_formed(note)))
+
+    def _decide(self, approval: Approval | str | None, decision: Decision) -> None:
+        wanted, pending = getattr(approval, "id", approval), self.approvals()
+        matches = [one for one in pending if wanted in (None, one.id)]
+        if len(matches) > 1:
+            ids = ", ".join(one.id for one in matches)
+            raise InvalidRequest(
+                f"Job {self.id} has {len(matches)} approvals pending. Name one: {ids}"
+            )
+        if not (matches and self._store.jobs.decide(matches[0], decision)):
+            which = f"approval {wanted!r}" if wanted else "approval"
+            raise NotFound(f"Job {self.info().spec.id} has no {which} pending.")
+
+    def delete(self) -> None:
+        """With its outputs, events and sessions. A chat's turn stays in the chat's history."""
+        self.cancel()
+        self._store.jobs.delete(self.id)

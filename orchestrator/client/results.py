@@ -1,0 +1,135 @@
+"""What a job produced, and what it cost."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import structs
+from pydantic import BaseModel, ValidationError
+
+from warmfront.orchestrator.graph.order import has_ended
+from warmfront.orchestrator.graph.templates import as_text
+from warmfront.orchestrator.pipeline.kinds import KINDS
+from warmfront.orchestrator.pipeline.state import NOT_STARTED, settled
+from warmfront.orchestrator.pipeline.values import outcomes_of, value_of
+from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.pipeline import Pipeline
+from warmfront.shared.errors import Failure, InvalidRequest
+from warmfront.shared.records.events import Event
+from warmfront.shared.records.jobs import JobStatus, Outcome, StepState, StepStatus
+from warmfront.shared.records.usage import Usage
+from warmfront.shared.store import Store, ledger
+from warmfront.shared.store.jobs import JobRecord
+
+
+@dataclass(frozen=True)
+class Item:
+    """One item of a map, or one turn of a debate."""
+
+    text: str = ""
+    data: Any = None
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class StepResult:
+    status: StepStatus
+    usage: Usage
+    text: str = ""
+    data: Any = None
+    """The typed result: an instance of the model, or plain JSON. For a map, a list."""
+    failure: Failure | None = None
+    items: list[Item] = field(default_factory=list, repr=False)
+
+
+@dataclass(frozen=True)
+class Result:
+    job_id: str
+    status: JobStatus
+    text: str
+    """The agent's answer, or that of a pipeline's last step. So is `data`."""
+    data: Any
+    usage: Usage
+    outputs: dict[str, StepResult] = field(repr=False)
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """Where a job's dollars went. `usage` has the shares and the cost without caching."""
+
+    usage: Usage
+    by_step: dict[str, Usage]
+    by_kind: dict[str, Usage]
+    breaks: list[Event]
+
+
+def read_report(store: Store, record: JobRecord) -> Report:
+    spent = record.spending
+    breaks = store.jobs.breaks(record.spec.id)
+    return Report(ledger.total(spent), ledger.by_name(spent), ledger.by_kind(spent), breaks)
+
+
+def read_result(store: Store, record: JobRecord, definition: Agent | Pipeline | None) -> Result:
+    models = _output_models(definition)
+    job, spent = record.spec, ledger.by_name(record.spending)
+    states = {job.name: StepState(index=0, status="running", runs=1)}
+    if job.kind == "pipeline":
+        states = store.jobs.steps(job.id)
+    outputs = {
+        name: _step_result(store, record, state, spent.get(name, Usage()), models.get(name))
+        for name, state in states.items()
+    }
+    last = next(reversed(outputs.values()), StepResult("pending", Usage()))
+    usage = ledger.total(record.spending)
+    return Result(job.id, record.status, last.text, last.data, usage, outputs, record.failure)
+
+
+def _step_result(
+    store: Store, record: JobRecord, state: StepState, usage: Usage, model: type[BaseModel] | None
+) -> StepResult:
+    outcomes = list(outcomes_of(store, record.spec.id, state))
+    kind, is_over = KINDS[state.kind], record.ended_at is not None or has_ended(state)
+    # A wave that was cancelled, or is still going, has not been collected.
+    if state.status == "running" and (all(outcomes) or is_over):
+        tolerated = state.tolerated if all(outcomes) else 0
+        state = settled(structs.replace(state, tolerated=tolerated), outcomes)
+        if state.status == "running" and record.failure:
+            state = structs.replace(state, status="failed", failure=record.failure)
+    status = "pending" if state.status == "waiting" and is_over else state.status
+    # Of a sequence, only the run that completes it has the step's type.
+    untyped = len(outcomes) - (status == "succeeded") if kind.is_sequential else 0
+    items = [_item(one, None if n < untyped else model, is_over) for n, one in enumerate(outcomes)]
+    if kind.has_items:
+        text = as_text([value_of(outcome) for outcome in outcomes])
+        values = [None if i.failure else i.text if i.data is None else i.data for i in items]
+        return StepResult(status, usage, text, values, state.failure, items)
+    last = items[-1] if len(items) > untyped else Item()
+    text, data = (state.transcript, None) if state.transcript else (last.text, last.data)
+    return StepResult(status, usage, text, data, state.failure, items if kind.is_sequential else [])
+
+
+def _item(outcome: Outcome | None, model: type[BaseModel] | None, is_over: bool) -> Item:
+    if outcome is None:
+        return Item(failure=NOT_STARTED if is_over else None)
+    if outcome.json is None:
+        return Item(outcome.text, None, outcome.failure)
+    try:
+        data = model.model_validate_json(outcome.json) if model else json.loads(outcome.json)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InvalidRequest(
+            f"A stored answer does not fit {error.title}: {problem['loc']}: {problem['msg']}. "
+            "The worker did not have this model. client.job(id) reads the answers as plain JSON."
+        ) from None
+    return Item(outcome.text, data)
+
+
+def _output_models(definition: Agent | Pipeline | None) -> dict[str, type[BaseModel]]:
+    if isinstance(definition, Pipeline):
+        outputs = {step.name: step.output_type for step in definition.steps}
+    else:
+        outputs = {definition.name: definition.output} if definition else {}
+    return {name: output for name, output in outputs.items() if isinstance(output, type)}

@@ -1,0 +1,1 @@
+"""The Redis and the worker that a client runs for itself."""

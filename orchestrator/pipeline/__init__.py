@@ -1,0 +1,1 @@
+"""Moves a pipeline from one wave to the next."""

@@ -1,0 +1,206 @@
+"""The chord's callback: sum a wave up, check the budgets, and enqueue the next or end the job.
+
+It works from the store alone, so it may be called early, late or twice.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
+from typing import Any
+
+from msgspec import structs
+
+from warmfront.orchestrator.pipeline.launch import Launch, Start
+from warmfront.orchestrator.pipeline.layout import lay_out
+from warmfront.orchestrator.pipeline.plan import Plan, decode_pipeline
+from warmfront.orchestrator.pipeline.prompts import SharedInput
+from warmfront.orchestrator.pipeline.scheduler import Scheduler
+from warmfront.orchestrator.pipeline.state import StepStates, collected
+from warmfront.orchestrator.pipeline.values import Inputs, outcomes_of
+from warmfront.shared.catalogue import Catalogue
+from warmfront.shared.celery.dispatcher import Dispatcher
+from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.errors import Failure, FailureKind, InvalidRequest, StoreUnavailable
+from warmfront.shared.records.events import Event
+from warmfront.shared.records.jobs import Approval, Frontier, JobStatus, StepState
+from warmfront.shared.records.usage import Usage
+from warmfront.shared.scopes import agent_scope, scopes_of_job
+from warmfront.shared.settings import Settings
+from warmfront.shared.store import Store
+from warmfront.shared.store.connection import Op, Refused, Ticket
+from warmfront.shared.store.wave_lock import WaveLock
+from warmfront.shared.text import well_formed
+
+logger = logging.getLogger("warmfront")
+
+
+class Waves:
+    def __init__(
+        self, store: Store, dispatcher: Dispatcher, settings: Settings, clock: Callable[[], float]
+    ) -> None:
+        self.store, self.settings, self.clock = store, settings, clock
+        self.catalogue = Catalogue(settings.models, clock)
+        self.plan = lru_cache(64)(self._plan)
+        self.shared_input = lru_cache(64)(self._shared_input)
+        self._dispatcher = dispatcher
+
+    def advance(self, job: str) -> None:
+        lock = self.store.wave_locks.begin(job)
+        if lock is None:
+            return
+        try:
+            self._dispatcher.send_wave(job, self._advance(lock))
+        except Refused:
+            return  # It was cancelled, or another caller has taken over.
+
+    def _advance(self, lock: WaveLock) -> list[Ticket]:
+        try:
+            return _Advance(self, lock).run()
+        except (Refused, StoreUnavailable):
+            raise
+        except Exception as error:
+            job = lock.job.id
+            self.store.wave_locks.prepare(lock)  # Only the lock's holder may fail the job.
+            logger.error("Job %s could not be advanced: %s", job, type(error).__name__)
+            kind: FailureKind = "configuration" if isinstance(error, InvalidRequest) else "internal"
+            self.store.jobs.stop(job, Failure(kind, well_formed(str(error) or repr(error))))
+            return []
+
+    def _plan(self, ref: str) -> Plan:
+        blobs = self.store.blobs
+        return decode_pipeline(blobs.get(ref), lambda a: Agent.model_validate_json(blobs.get(a)))
+
+    def _shared_input(self, pipeline: str, inputs: str) -> SharedInput:
+        return SharedInput(self.plan(pipeline), Inputs(self.store, inputs))
+
+
+class _Advance:
+    """Reads only the steps at the frontier and their neighbours, unless the job begins or ends."""
+
+    def __init__(self, waves: Waves, lock: WaveLock) -> None:
+        self._waves, self._store, self._lock = waves, waves.store, lock
+        self._job = lock.job
+        self._plan = waves.plan(self._job.pipeline)
+        self._states = StepStates(self._store, self._job.id, self._plan)
+        self._frontier = lock.frontier or Frontier()
+        self._events: list[Event] = []
+        self._ops: list[Op] = []
+
+    @cached_property
+    def _shared_input(self) -> SharedInput:
+        return self._waves.shared_input(self._job.pipeline, self._job.inputs)
+
+    def run(self) -> list[Ticket]:
+        begins = self._lock.resumed or self._lock.frontier is None
+        moved = self._reset() if begins else self._collect()
+        ready = Scheduler(
+            self._store, self._job, self._plan, self._states, lambda: self._shared_input
+        )
+        fatal = ready.look_beyond(moved)
+        for name in ready.ended:
+            state = self._states[name]
+            details = {"error": state.failure.message} if state.failure else {}
+            self._report(f"step.{state.status}", name, **details)
+
+        if stop := self._first_failure(fatal) or self._exhausted_budget(ready.starts):
+            return self._commit("failed", stop)
+        if not (ready.starts or ready.waiting):
+            failure = self._first_failure(self._plan.steps)
+            return self._commit("failed" if failure else "succeeded", failure)
+        self._ask(ready.approvals)
+        self._start(ready.starts)
+        starting = (start.prompt.step.name for start in ready.starts)
+        self._frontier = structs.replace(self._frontier, steps=(*starting, *ready.waiting))
+        return self._commit()
+
+    def _commit(
+        self, status: JobStatus | None = None, failure: Failure | None = None
+    ) -> list[Ticket]:
+        ops = [self._store.events.publish(self._job.id, self._events), *self._ops]
+        return self._store.wave_locks.commit(
+            self._lock, self._states.changed, self._frontier, ops, status, failure
+        )
+
+    def _report(self, kind: str, step: str | None = None, /, **data: Any) -> None:
+        self._events.append(Event(kind, self._waves.clock(), step, data=data))
+
+    def _reset(self) -> list[str]:
+        """All that has not succeeded may run again. A run that succeeded is never repeated."""
+        states = self._states.read(self._plan.steps)
+        missing = [name for name, state in states.items() if state.status != "succeeded"]
+        locks, job = self._store.wave_locks, self._job.id
+        rejected = (s for s in states.values() if s.failure and s.failure.kind == "rejected")
+        if forgetting := [locks.forget_decision(job, state.approval) for state in rejected]:
+            locks.prepare(self._lock, forgetting)
+        for name in missing:
+            self._states.set(name, status="pending", failure=None, succeeded=0)
+        return missing
+
+    def _collect(self) -> list[str]:
+        states = self._states.read(self._frontier.steps)
+        ran = {name: state for name, state in states.items() if state.status == "running"}
+        for name, state in ran.items():
+            outcomes = outcomes_of(self._store, self._job.id, state)
+            self._states.set(name, collected(self._plan.steps[name], state, outcomes))
+        if ran:
+            self._sum_up(ran)
+        return list(states)
+
+    def _sum_up(self, ran: dict[str, StepState]) -> None:
+        locks, frontier, usage = self._store.wave_locks, self._frontier, Usage()
+        for name, spent in locks.spending(self._job.id, list(ran)).items():
+            usage += _since(ran[name].reported or Usage(), spent)
+            self._states.set(name, reported=spent)
+        breaks = locks.breaks(self._job.id, frontier.breaks)
+        self._frontier = structs.replace(frontier, breaks=frontier.breaks + len(breaks))
+        self._report(
+            "wave.completed",
+            wave=frontier.wave,
+            steps=list(ran),
+            usage=structs.asdict(usage),
+            cached_share=usage.cached_share,
+            breaks=dict(Counter(event.data["cause"] for event in breaks)),
+        )
+
+    def _first_failure(self, names: Iterable[str]) -> Failure | None:
+        """One that every other step would have met too comes before the rest."""
+        failures = [
+            structs.replace(s.failure, message=f"Step {name!r} failed: {s.failure.message}")
+            for name, s in self._states.read(names).items()
+            if s.failure
+        ]
+        return max(failures, key=lambda f: (f.stops_job, f.kind != "skipped"), default=None)
+
+    def _exhausted_budget(self, starts: list[Start]) -> Failure | None:
+        if not starts:
+            return None
+        changes, agents = self._lock.budget, {start.prompt.agent for start in starts}
+        scopes = scopes_of_job(self._job, changes, self._waves.settings.budget)
+        scopes += [agent_scope(self._plan.agents[ref], changes) for ref in sorted(agents)]
+        return self._store.budgets.exhausted(scopes)
+
+    def _ask(self, approvals: list[Approval]) -> None:
+        for approval in approvals:
+            self._states.set(approval.step, status="waiting", approval=approval.id)
+            self._ops.append(self._store.jobs.seek_approval(approval))
+
+    def _start(self, starts: list[Start]) -> None:
+        if not starts:
+            return
+        number = self._frontier.wave + 1
+        self._frontier = structs.replace(self._frontier, wave=number)
+        names = [start.prompt.step.name for start in starts]
+        for name, start in zip(names, starts, strict=True):
+            self._states.set(name, status="running", runs=start.numbers.stop, wave=number)
+        layouts = lay_out([start.prompt for start in starts], self._shared_input)
+        launch = Launch(self._store, self._waves.catalogue, self._lock, self._plan)
+        self._ops += launch.prepare(list(zip(starts, layouts, strict=True)), self._waves.clock())
+        self._report("wave.started", wave=number, steps=names)
+
+
+def _since(earlier: Usage, now: Usage) -> Usage:
+    pairs = zip(structs.astuple(earlier), structs.astuple(now), strict=True)
+    return Usage(*(after - before for before, after in pairs))

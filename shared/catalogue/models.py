@@ -1,0 +1,134 @@
+"""What Warmfront knows of one model: prices, sizes and capabilities."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from warmfront.shared.definitions.base import Definition
+from warmfront.shared.definitions.policies import Tier, Ttl
+from warmfront.shared.records.usage import Tokens
+
+ProviderName = Literal["anthropic", "gemini"]
+Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+MILLION = 1e6
+IMPLICIT_HIT_RATE = 0.85
+"""Assumed of a provider that caches by itself, and promises no hit."""
+
+
+class Prices(Definition):
+    """US dollars per million tokens, for prompts of more than `above_tokens`."""
+
+    input: Rate
+    output: Rate
+    cache_read: Rate
+    cache_write_5m: Rate
+    cache_write_1h: Rate
+    above_tokens: NonNegativeInt = 0
+
+    def write(self, ttl: Ttl) -> float:
+        return self.cache_write_1h if ttl == "1h" else self.cache_write_5m
+
+
+class MediaLimits(Definition):
+    """What a provider takes in one request. Sizes are before base64, with room left for text."""
+
+    count: int = 100
+    total_bytes: int = 20_000_000
+    image_bytes: int = 3_750_000
+    pixels: int = 8_000
+    many: int = 20
+    pixels_of_many: int = 2_000
+    """The longest side of any image, in a request with more than `many`."""
+    refused: tuple[str, ...] = ()
+
+
+class Capabilities(Definition):
+    provider: ProviderName
+    window: PositiveInt
+    max_output: PositiveInt
+    min_cache_tokens: NonNegativeInt
+    markers: NonNegativeInt = 0
+    """Cache breakpoints in a request. 0 where the provider caches implicitly."""
+    lookback: PositiveInt = 20
+    pings: bool = False
+    """Whether a call with no output renews the cache."""
+    binds_thinking: bool = False
+    deferred_tools: bool = False
+    diagnostics: bool = False
+    takes_xhigh: bool = False
+    """Gemini's highest thinking level."""
+    counts_tokens: bool = True
+    top_tokens_per_second: PositiveInt = 300
+    """No faster does it write, which bounds what a call that is cut off can have cost."""
+    explicit_cache_min_tokens: PositiveInt | None = None
+    storage_usd_per_hour: Rate | None = None
+    """Per million tokens in an explicit cache. `None` where the model has none."""
+    media: MediaLimits = Field(default_factory=MediaLimits)
+    small_model: str | None = None
+    """The provider's cheap model, for summaries."""
+    tier: Tier | None = None
+    """Unset, it follows from the window."""
+    api_name: str | None = None
+    """The id that is sent, where it differs from the name that agents use."""
+
+
+class Model(Capabilities):
+    name: str
+    prices: tuple[Prices, ...]
+    """By rising `above_tokens`."""
+
+    @property
+    def tool_tier(self) -> Tier:
+        by_window: Tier = "medium" if self.window <= 65_536 else "large"
+        return self.tier or ("small" if self.window <= 32_768 else by_window)
+
+    def rates(self, prompt_tokens: float) -> Prices:
+        tiers = reversed(self.prices)
+        return next((p for p in tiers if prompt_tokens > p.above_tokens), self.prices[0])
+
+    def usd(self, tokens: Tokens) -> float:
+        rates = self.rates(tokens.prompt)
+        return (
+            tokens.uncached * rates.input
+            + tokens.read * rates.cache_read
+            + (tokens.cache_write_5m or 0) * rates.cache_write_5m
+            + (tokens.cache_write_1h or 0) * rates.cache_write_1h
+            + tokens.output * rates.output
+        ) / MILLION
+
+    def usd_without_cache(self, tokens: Tokens) -> float:
+        return self.usd(Tokens(uncached=tokens.prompt, output=tokens.output))
+
+    def budget_tokens(self, tokens: Tokens) -> int:
+        """Cache reads count at their share of the input price, and all else in full."""
+        rates = self.rates(tokens.prompt)
+        share = min(1.0, rates.cache_read / rates.input) if rates.input else 1.0
+        return tokens.uncached + tokens.written + tokens.output + round(tokens.read * share)
+
+
+class ModelOverride(Definition):
+    """A new model, or corrections to a known one. What is unset comes from the catalogue."""
+
+    like: str | None = None
+    """A known model to take the unset fields from."""
+    prices: Prices | tuple[Prices, ...] | None = None
+    provider: ProviderName | None = None
+    window: PositiveInt | None = None
+    max_output: PositiveInt | None = None
+    min_cache_tokens: NonNegativeInt | None = None
+    markers: NonNegativeInt | None = None
+    lookback: PositiveInt | None = None
+    pings: bool | None = None
+    binds_thinking: bool | None = None
+    deferred_tools: bool | None = None
+    diagnostics: bool | None = None
+    takes_xhigh: bool | None = None
+    counts_tokens: bool | None = None
+    top_tokens_per_second: PositiveInt | None = None
+    explicit_cache_min_tokens: PositiveInt | None = None
+    storage_usd_per_hour: Rate | None = None
+    small_model: str | None = None
+    tier: Tier | None = None
+    api_name: str | None = None

@@ -1,0 +1,1 @@
+"""The Celery app, its transport, and the sending of tasks."""

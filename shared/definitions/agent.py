@@ -1,0 +1,120 @@
+"""The definition of an agent."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    NonNegativeInt,
+    PlainSerializer,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+from pydantic.json_schema import GenerateJsonSchema
+
+from warmfront.shared import limits
+from warmfront.shared.definitions.base import Definition, Many, Name, Prose
+from warmfront.shared.definitions.budget import AgentBudget, Budget
+from warmfront.shared.definitions.policies import CachePolicy, ContextPolicy, ToolPolicy
+from warmfront.shared.definitions.tools import Tool, tool
+from warmfront.shared.json_schema.validation import checked_schema
+
+
+class _WithEmptyDefaults(GenerateJsonSchema):
+    """Other factories may give another value each time, which would change the prompt."""
+
+    def get_default_value(self, schema: Any) -> Any:
+        factory = schema.get("default_factory")
+        return factory() if factory in (list, dict, set) else super().get_default_value(schema)
+
+
+def schema_of(output: type[BaseModel] | dict[str, Any]) -> dict[str, Any]:
+    if isinstance(output, dict):
+        return output
+    return output.model_json_schema(schema_generator=_WithEmptyDefaults)
+
+
+OutputType = Annotated[
+    type[BaseModel] | Annotated[dict[str, Any], AfterValidator(checked_schema)],
+    PlainSerializer(schema_of),
+]
+
+
+class Agent(Definition):
+    """A model, its instructions and its tools. Agents travel as data, without their code."""
+
+    name: Name
+    model: Name
+    instructions: Prose = ""
+    role: Prose = ""
+    """Instructions of this agent alone, placed after all that it shares with others."""
+    description: Prose = ""
+    """What an agent that can delegate to this one is told about it."""
+    tools: Annotated[Many[Tool], Field(max_length=limits.TOOLS)] = ()
+    mcp_servers: Many[Name] = ()
+    """Names of servers that the workers declare."""
+    delegates: Many[Agent] = ()
+    output: OutputType | None = None
+    output_retries: NonNegativeInt = 2
+
+    budget: AgentBudget = Field(default_factory=Budget)
+    max_steps: Annotated[int, Field(gt=0, le=limits.AGENT_STEPS)] = 200
+    max_tokens: PositiveInt = 16_000
+    thinking: Literal["adaptive", "disabled"] | Annotated[int, Field(ge=1024)] | None = None
+    """Unset, the model's default. A number is a budget of thinking tokens."""
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+
+    context: ContextPolicy = Field(default_factory=ContextPolicy)
+    cache: CachePolicy = Field(default_factory=CachePolicy)
+    tool_policy: ToolPolicy = Field(default_factory=ToolPolicy)
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _accept_plain_functions(cls, tools: Any) -> Any:
+        if not isinstance(tools, list | tuple):
+            return tools
+        return [tool(t) if callable(t) and not isinstance(t, Tool) else t for t in tools]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for what, named in (("tools", self.tools), ("delegates", self.delegates)):
+            for name, count in Counter(item.name for item in named).items():
+                if count > 1:
+                    raise ValueError(f"{count} {what} are named {name!r}")
+        if isinstance(self.thinking, int) and self.thinking >= self.max_tokens:
+            raise ValueError("max_tokens includes thinking, so it must be larger than thinking")
+        limits.require_within("levels of delegation", self.depth, limits.DELEGATION_DEPTH)
+        return self
+
+    @property
+    def depth(self) -> int:
+        return max((delegate.depth + 1 for delegate in self.delegates), default=0)
+
+    @property
+    def team(self) -> list[Agent]:
+        """This agent, its delegates, and theirs."""
+        return [self, *(member for delegate in self.delegates for member in delegate.team)]
+
+    @property
+    def system_text(self) -> str:
+        """Everything that the agent is told before a task, from most shared to least."""
+        parts = [self.instructions, self.role]
+        if self.output is not None:
+            schema = json.dumps(schema_of(self.output), ensure_ascii=False)
+            parts.append(
+                f"Give your final answer as JSON alone, valid under this schema:\n{schema}"
+            )
+        return "\n\n".join(part for part in parts if part.strip())
+
+    def delegate(self, name: str) -> Agent | None:
+        return next((agent for agent in self.delegates if agent.name == name), None)
+
+    def replace(self, **changes: Any) -> Agent:
+        """A copy with some fields changed, validated like a new agent."""
+        return Agent(**{**dict(self), **changes})

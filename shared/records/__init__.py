@@ -1,0 +1,1 @@
+"""What is stored: sessions' logs, jobs, runs, events and usage."""

@@ -1,0 +1,179 @@
+"""Jobs, steps and runs as they are stored. Part of the stored format.
+
+A run is one agent answering one message in one session. A job is one run, or a pipeline of them.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from warmfront.shared.definitions.budget import Scope
+from warmfront.shared.definitions.pipeline import StepKindName
+from warmfront.shared.definitions.tools import Trust
+from warmfront.shared.errors import Failure
+from warmfront.shared.records.messages import Media
+from warmfront.shared.records.usage import Usage
+
+JOB_ID_CHARS = 20
+"""Hexadecimal. A run's id is `JOB.STEP.NUMBER`, and a child's adds a part to its parent's."""
+
+JobKind = Literal["task", "turn", "pipeline"]
+JobStatus = Literal["running", "waiting", "succeeded", "failed", "cancelled"]
+"""`waiting` is a running job with an approval pending."""
+StepStatus = Literal["pending", "waiting", "running", "succeeded", "failed", "skipped"]
+FollowUp = Literal["nothing", "person", "turn", "prefix"]
+"""What follows a run: a person may answer, the job gives the session another turn, or a later
+step uses the same prefix."""
+
+
+class Record(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    pass
+
+
+class Ask(Record, frozen=True, kw_only=True):
+    """A user message, with the changing context that goes into its preamble."""
+
+    text: str
+    shared: tuple[str, ...] = ()
+    """Blobs that open the message, from most shared to least."""
+    cuts: tuple[int, ...] = ()
+    """How many of them other runs have in common with this one."""
+    readers: tuple[int, ...] = ()
+    """How many runs of its wave have its system prompt, and then the same up to each cut."""
+    role: str = ""
+    media: tuple[Media, ...] = ()
+    metadata: str = ""
+    """JSON."""
+    channel: str | None = None
+    retrieved: tuple[str, ...] = ()
+    skills: dict[str, str] = {}
+    trust: Trust | None = None
+
+
+class Setup(Record, frozen=True, kw_only=True):
+    """What is pinned when the session starts."""
+
+    common_chars: int | None = None
+    """How much of the agent's system text is shared. Unset, all but its role."""
+    role_in_message: bool = False
+    """Whether the first message holds the rest of it, after the input that runs share."""
+    appended: str = ""
+    allowed_tools: tuple[str, ...] | None = None
+    repin: bool = False
+
+
+class RunSpec(Record, frozen=True, kw_only=True):
+    id: str
+    job: str
+    step: str
+    session: str
+    agent: str
+    """The blob that holds the agent."""
+    agent_name: str
+    code: tuple[str, ...]
+    """Which of the job's agents this is, then the delegates down to it."""
+    ask: Ask
+    setup: Setup = Setup()
+    item: int | None = None
+    follow_up: FollowUp = field(default="nothing", name="sequel")
+    share: str = ""
+    """Names the prefix that it has in common with other runs, for the wave planner."""
+    retries: int = 0
+    timeout_seconds: float | None = None
+    parent: str = ""
+    inherited: tuple[Scope, ...] = ()
+    """The scopes of the runs that delegated to it."""
+
+    @property
+    def label(self) -> str:
+        """What Flower and the logs show."""
+        return f"job={self.job} step={self.step} agent={self.agent_name}"
+
+    @property
+    def is_chat(self) -> bool:
+        return self.follow_up == "person"
+
+    @property
+    def owner(self) -> str:
+        """Whose deletion releases this run's blobs."""
+        return f"session:{self.session}" if self.is_chat else f"job:{self.job}"
+
+
+class Outcome(Record, frozen=True, kw_only=True):
+    text: str = ""
+    json: str | None = None
+    """The validated answer of an agent with a typed result."""
+    failure: Failure | None = None
+
+
+class JobSpec(Record, frozen=True, kw_only=True):
+    id: str
+    kind: JobKind
+    name: str
+    scopes: tuple[Scope, ...] = ()
+    labels: dict[str, str] = {}
+    tenant: str | None = None
+    session: str | None = None
+    pipeline: str = ""
+    inputs: str = ""
+    """Blobs, like `pipeline`."""
+    stagger_seconds: float | None = None
+    timeout_seconds: float | None = None
+    settings: dict[str, str] = {}
+    """The agents' settings that a resume changed, as JSON, by `RunSpec.code` joined with "/"."""
+
+
+class StepState(Record, frozen=True, kw_only=True):
+    index: int
+    status: StepStatus = "pending"
+    kind: StepKindName = "agent"
+    runs: int = 0
+    """Its runs are `run_id(job, index, n)` for each n below this."""
+    succeeded: int = 0
+    wave: int | None = None
+    failure: Failure | None = None
+    transcript: str = ""
+    """The output of a debate without a judge."""
+    tolerated: int = 0
+    """How many of its runs need not succeed."""
+    approval: str = ""
+    """The approval that it waits for, or was refused."""
+    reported: Usage | None = None
+    """Its spending that earlier waves have reported."""
+
+
+class Frontier(Record, frozen=True, kw_only=True):
+    """Where a pipeline stands, so that a wave's callback need not read every step."""
+
+    wave: int = 0
+    steps: tuple[str, ...] = ()
+    """Those that are running or waiting."""
+    breaks: int = 0
+    """How many cache breaks have been reported."""
+
+
+class Approval(Record, frozen=True, kw_only=True):
+    """A tool call, or a step, that waits for a person."""
+
+    id: str
+    job: str
+    step: str
+    run: str = ""
+    tool: str | None = None
+    arguments: dict[str, Any] = {}
+    task: str = ""
+
+
+class Decision(Record, frozen=True, kw_only=True):
+    approved: bool
+    note: str = ""
+
+
+def run_id(job: str, step_index: int, number: int) -> str:
+    return f"{lane_id(job, step_index)}.{number}"
+
+
+def lane_id(job: str, step_index: int) -> str:
+    return f"{job}.{step_index}"

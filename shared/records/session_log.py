@@ -1,0 +1,194 @@
+"""The events of a session's append-only log. Part of the stored format.
+
+An event's id is its position in the log. Fields may be added, with defaults; any other change
+needs a new `store.FORMAT` and a migration.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from warmfront.shared.definitions.policies import Ttl
+from warmfront.shared.definitions.tools import Retention, ToolKind, Trust
+from warmfront.shared.records.messages import Block, Media, Text
+from warmfront.shared.records.usage import Tokens
+
+StopReason = Literal["end", "tool_use", "max_tokens", "paused", "refused", "window", "malformed"]
+NoteKind = Literal["summary", "history", "rehydration", "objective", "custom"]
+
+
+class _Stored(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Replace(_Stored, frozen=True, tag="replace"):
+    """Show other blocks in place of an entry's."""
+
+    id: int
+    blocks: tuple[Block, ...]
+
+
+class DropThinking(_Stored, frozen=True, tag="drop_thinking"):
+    ids: tuple[int, ...]
+
+
+class Hide(_Stored, frozen=True, tag="hide"):
+    ids: tuple[int, ...]
+
+
+class Note(_Stored, frozen=True, tag="note"):
+    """Show new text after the entry `after`. It takes the id of the event that holds it."""
+
+    after: int
+    text: str
+    kind: NoteKind = "custom"
+
+
+Edit = Replace | DropThinking | Hide | Note
+
+
+class Fingerprint(_Stored, frozen=True):
+    """SHA-256 digests of a request's parts, and the settings that the cache depends on."""
+
+    prefix: str
+    """Also the blob that holds the tools and the shared system text."""
+    private_system: str
+    messages: str
+    entries: int
+    thinking: str = ""
+    effort: str = ""
+    marked: bool = False
+
+
+class Call(_Stored, frozen=True):
+    """What is known of the call that produced a reply."""
+
+    at: float
+    model: str
+    provider: str
+    tokens: Tokens
+    cached_tokens: int
+    """How much of the prompt the call left in the cache."""
+    ttl: Ttl
+    fingerprint: Fingerprint
+    message_id: str = ""
+
+
+class Pinned(_Stored, frozen=True, tag="pinned"):
+    """The system prompt and the tools, from here on."""
+
+    prefix: str
+    base: str
+    """The digest of the prefix without its padding."""
+    agent: str
+    system: tuple[str, ...] = ()
+    """This session's own system text, after the shared prefix. It is made of the rest."""
+    role: str = ""
+    appended: str = ""
+    allowed_tools: tuple[str, ...] | None = None
+
+
+class Asked(_Stored, frozen=True, tag="asked"):
+    run: str
+    at: float
+    text: str
+    attempt: int = 0
+    shared: tuple[str, ...] = ()
+    cuts: tuple[int, ...] = ()
+    preamble: tuple[Text, ...] = ()
+    skills: tuple[Text, ...] = ()
+    """All that are active. The view shows those that it does not hold already."""
+    media: tuple[Media, ...] = ()
+    channel: str | None = None
+    trust: Trust = "user"
+    told_time: bool = False
+
+
+class Resumed(_Stored, frozen=True, tag="resumed"):
+    """The run is tried again, with its counts of steps and corrections at zero."""
+
+    attempt: int
+
+
+class Nudged(_Stored, frozen=True, tag="nudged"):
+    """Warmfront's own words, in the user's turn."""
+
+    reason: Literal["continue", "correct", "retry", "repeat"]
+    text: str
+
+
+class Replied(_Stored, frozen=True, tag="replied"):
+    blocks: tuple[Block, ...]
+    stop: StopReason
+    call: Call
+
+
+class Interrupted(_Stored, frozen=True, tag="interrupted"):
+    """What had been streamed of a reply when it was stopped. The store's Lua writes it."""
+
+    text: str
+
+
+class Rejected(_Stored, frozen=True, tag="rejected"):
+    """The provider would not take the turn's prompt."""
+
+
+class Withdrawn(_Stored, frozen=True, tag="withdrawn"):
+    """The last turn was refused, so the prompt goes back to what it was before that."""
+
+
+class ToolsStarted(_Stored, frozen=True, tag="tools_started"):
+    call_ids: tuple[str, ...]
+
+
+class ToolEnded(_Stored, frozen=True, tag="tool_ended"):
+    call_id: str
+    blocks: tuple[Block, ...]
+    """As first shown."""
+    whole: str | None = None
+    """All of the text, where `blocks` hold something else."""
+    is_error: bool = False
+    kind: ToolKind = "other"
+    retention: Retention = "standard"
+    guide_for: str | None = None
+    """The tool whose instructions this result carries."""
+    source: str | None = None
+    """The MCP server that answered."""
+    repeats: bool = False
+    """Whether `blocks` only point to an earlier result that says the same."""
+
+
+class Edited(_Stored, frozen=True, tag="edited"):
+    layer: str
+    reason: str
+    edits: tuple[Edit, ...]
+    freed_tokens: int = 0
+    usd: float = 0.0
+
+
+class LayerTried(_Stored, frozen=True, tag="layer_tried"):
+    """A layer failed, or worked again after failing. Its circuit breaker is folded from these."""
+
+    layer: str
+    at: float
+    error: str | None = None
+
+
+LogEvent = (
+    Pinned
+    | Asked
+    | Resumed
+    | Nudged
+    | Replied
+    | Interrupted
+    | Rejected
+    | Withdrawn
+    | ToolsStarted
+    | ToolEnded
+    | Edited
+    | LayerTried
+)
+decode_event = msgspec.msgpack.Decoder(LogEvent).decode

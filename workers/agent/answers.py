@@ -1,0 +1,139 @@
+"""What becomes of a reply that calls no tool: an outcome, or a nudge to go on."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from warmfront.shared.definitions.agent import Agent, schema_of
+from warmfront.shared.errors import Failure
+from warmfront.shared.json_schema.mending import mended
+from warmfront.shared.json_schema.validation import problems_with, with_defaults
+from warmfront.shared.records.jobs import Outcome
+from warmfront.shared.records.session_log import Nudged
+from warmfront.shared.text import shorten
+from warmfront.workers.context.view import Progress
+
+CONTINUATIONS = 3
+REPEATS_TO_TELL, REPEATS_TO_STOP = 3, 10
+CANDIDATES = 200
+_FENCE = re.compile(r"(?ims)^[ \t]*```(?:json\w?)?[ \t]*\r?\n(.*?)\s*^[ \t]*```")
+_OPENING = re.compile(r"[\[{]")
+_CUT_OFF = (
+    "[Your reply was cut off. Go on from exactly where it stopped. If you were calling a tool, "
+    "the call was not made: make it again, with less input.]"
+)
+_UNREADABLE = "[Your reply could not be read. Give it again.]"
+_EMPTY = "[Your reply was empty. Go on, and end with your whole answer.]"
+
+
+def conclude(progress: Progress, agent: Agent, model: type[BaseModel] | None) -> Outcome | Nudged:
+    text = progress.answer
+    if progress.stop == "refused":
+        if progress.steps == 0:
+            return Nudged("retry", "[Consider the request again.]")
+        return Outcome(failure=Failure("refused", "The model refused to answer."))
+    if progress.stop != "end":
+        malformed = progress.stop == "malformed"
+        if progress.continuations < CONTINUATIONS:
+            return Nudged("retry", _UNREADABLE) if malformed else Nudged("continue", _CUT_OFF)
+        if malformed:
+            return Outcome(failure=Failure("provider", "The model's replies stayed malformed."))
+        message = f"The reply was still cut off after {CONTINUATIONS} continuations."
+        return Outcome(text=text, failure=Failure("truncated", f"{message} Raise max_tokens."))
+    if not text.strip():
+        if progress.continuations < CONTINUATIONS:
+            return Nudged("retry", _EMPTY)
+        return Outcome(failure=Failure("invalid_output", "The model's replies stayed empty."))
+    if agent.output is None:
+        return Outcome(text=text)
+
+    try:
+        return Outcome(text=text, json=_validated(text, schema_of(agent.output), model))
+    except (ValueError, RecursionError) as error:
+        problem = shorten(str(error), 2_000)
+    correction = f"[That is not valid: {problem}. Answer again, with JSON alone.]"
+    if progress.steps == 0:  # The answer is an earlier attempt's, so it uses up no retry.
+        return Nudged("retry", correction)
+    if progress.corrections < agent.output_retries:
+        return Nudged("correct", correction)
+    failure = Failure("invalid_output", f"The answer does not fit its type: {problem}")
+    return Outcome(text=text, failure=failure)
+
+
+def on_repetition(progress: Progress) -> Outcome | Nudged | None:
+    """For a round of calls that has just ended."""
+    _, tool, times = progress.repetition
+    said = f"{tool} {times} times with the same arguments and the same result"
+    if times >= REPEATS_TO_STOP:
+        return Outcome(failure=Failure("repeating", f"The model called {said}."))
+    if times < REPEATS_TO_TELL:
+        return None
+    return Nudged(
+        "repeat",
+        f"[You have called {said}. Try something else, or say what stands in your way. "
+        f"At {REPEATS_TO_STOP} times you will be stopped.]",
+    )
+
+
+def _validated(text: str, schema: dict[str, Any], model: type[BaseModel] | None) -> str:
+    """The one answer in the text that fits. Fenced JSON outranks JSON in the prose."""
+    problem: ValueError | None = None
+    for values in _candidates(text):
+        fitting = set()
+        for value in values:
+            try:
+                fitting.add(_canonical(value, schema, model))
+            except ValueError as error:
+                problem = problem or error
+        if len(fitting) > 1:
+            raise ValueError(f"it holds {len(fitting)} different answers")
+        if fitting:
+            return fitting.pop()
+        if values and problem:
+            raise problem
+    return _canonical(json.loads(text), schema, model)
+
+
+def _candidates(text: str) -> Iterator[list[Any]]:
+    for parts in ([text], _FENCE.findall(text)):
+        values = []
+        for part in parts:
+            try:
+                values.append(json.loads(part, strict=False))
+            except ValueError:
+                continue
+        yield values
+    yield list(islice(_embedded(text), CANDIDATES))
+
+
+def _embedded(text: str) -> Iterator[Any]:
+    decode, position = json.JSONDecoder(strict=False).raw_decode, 0
+    for _ in range(CANDIDATES):
+        if not (opening := _OPENING.search(text, position)):
+            return
+        try:
+            value, position = decode(text, opening.start())
+        except json.JSONDecodeError as error:
+            if '"' in text[opening.start() : error.pos + 1]:
+                raise  # It is broken JSON, and a part of it must not pass for the whole.
+            position = opening.end()
+        else:
+            yield value
+
+
+def _canonical(value: Any, schema: dict[str, Any], model: type[BaseModel] | None) -> str:
+    if problems := problems_with(value := mended(value, schema), schema):
+        raise ValueError(problems)
+    canonical = json.dumps(with_defaults(value, schema), allow_nan=False)
+    try:
+        if model:
+            model.model_validate_json(canonical)
+    except ValidationError as error:
+        raise ValueError("; ".join(f"{e['loc']}: {e['msg']}" for e in error.errors())) from None
+    return canonical

@@ -1,0 +1,89 @@
+"""A session's view, kept in step with its log: nothing is folded before it is committed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from warmfront.shared.records.events import Event
+from warmfront.shared.records.jobs import RunSpec
+from warmfront.shared.records.session_log import LogEvent
+from warmfront.shared.store import Store
+from warmfront.shared.store.connection import Op
+from warmfront.shared.store.runs import Lease
+from warmfront.shared.text import well_formed
+from warmfront.workers.agent.cancellation import LeaseLost
+from warmfront.workers.runtime.session_cache import SessionCache
+
+
+class Journal:
+    def __init__(
+        self, store: Store, cache: SessionCache, run: RunSpec, lease: Lease | None
+    ) -> None:
+        """With no lease, commits succeed only while the session is idle."""
+        self._store, self._cache, self._run, self.lease = store, cache, run, lease
+        self._cursor, self.view = cache.view(run.session)
+
+    def event(self, kind: str, /, **data: Any) -> Event:
+        return Event(kind, self._store.clock(), self._run.step, self._run.id, data)
+
+    def commit(
+        self,
+        events: Sequence[LogEvent],
+        reports: Sequence[Event] = (),
+        before: Sequence[Op] = (),
+        after: Sequence[Op] = (),
+    ) -> list[Any]:
+        """The other operations share the round trip, and run even if the lease is lost.
+
+        Returns the results of those that came `after`.
+        """
+        store, run = self._store, self._run
+        append = store.sessions.append(
+            run.session, self.view.length, events, reports, run.job, self.lease
+        )
+        appended, *results = store.commit(*before, append, *after)[len(before) :]
+        if not appended:
+            raise LeaseLost
+        for event in events:
+            self.view.fold(event, self._cache.sources)
+        if events:
+            self._cursor = self._cursor._replace(last=events[-1])
+        return results
+
+    def report(self, *events: Event) -> None:
+        store = self._store
+        store.commit(store.events.publish(self._run.job, events, self._run.session, self.lease))
+
+    def close(self, *, will_return: bool) -> None:
+        if will_return:
+            self._cache.remember(self._run.session, self._cursor, self.view)
+        else:
+            self._cache.forget(self._run.session)
+
+
+FLUSH_SECONDS = 0.05
+FLUSHES_PER_SECOND = 200
+"""Of a whole worker. A busy one streams in larger pieces, or text would be most of Redis's load."""
+
+
+class Deltas:
+    """A reply's text on its way to the job's events, in few writes."""
+
+    def __init__(self, store: Store, journal: Journal, load: Callable[[], int]) -> None:
+        self._store, self._journal, self._load = store, journal, load
+        self._pieces: list[str] = []
+        self._flushed_at = time.monotonic()
+
+    def add(self, piece: str) -> None:
+        self._pieces.append(piece)
+        fair_seconds = self._load() / FLUSHES_PER_SECOND
+        if time.monotonic() - self._flushed_at >= max(FLUSH_SECONDS, fair_seconds):
+            self._store.commit(*self.rest())
+            self._flushed_at = time.monotonic()
+
+    def rest(self) -> list[Op]:
+        text, self._pieces = well_formed("".join(self._pieces)), []
+        delta, lease = self._journal.event("text.delta", text=text), self._journal.lease
+        return [self._store.events.stream_text(lease, delta)] if text and lease else []

@@ -1,0 +1,121 @@
+"""The agent loop. All of its state is in the log, so any worker can pick it up at any step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from warmfront.shared.errors import Failure
+from warmfront.shared.records.jobs import Outcome
+from warmfront.shared.records.session_log import Edited, Nudged, Rejected, Resumed, Withdrawn
+from warmfront.shared.store import Store
+from warmfront.workers.agent.answers import conclude, on_repetition
+from warmfront.workers.agent.cancellation import Control, Halt, Pause
+from warmfront.workers.agent.model_step import ModelStep
+from warmfront.workers.agent.prefix import PrefixPinner
+from warmfront.workers.agent.retries import Retries
+from warmfront.workers.agent.session import OpenSession
+from warmfront.workers.compaction.rewriting import commit_repairs
+from warmfront.workers.context.preamble import asked
+from warmfront.workers.context.repairs import without_any_thinking, without_refused_media
+from warmfront.workers.providers.base import ProviderFault
+from warmfront.workers.tools.execution.round import ToolRound
+
+OVERFLOWS = 3
+AGAIN = "[Give your whole reply, from its start.]"
+
+
+@dataclass
+class Loop:
+    session: OpenSession
+    store: Store
+    control: Control
+    retries: Retries
+    pinner: PrefixPinner
+    model_step: ModelStep
+    tool_round: ToolRound
+    output_model: type[BaseModel] | None
+    _overflows: int = 0
+
+    def run(self, attempt: int) -> Outcome:
+        session = self.session
+        self._open(attempt)
+        while progress := session.view.progress:
+            if progress.stop:
+                self._overflows += progress.stop == "window"
+                ending = conclude(progress, session.agent, self.output_model)
+                if not isinstance(ending, Nudged):
+                    return ending
+                session.journal.commit([ending])
+            self.control.check()
+            if self.control.is_draining():
+                raise Pause("handover", 0)
+            if session.view.open_calls:
+                self.tool_round.run()
+                if isinstance(reaction := on_repetition(progress), Outcome):
+                    return reaction
+                if reaction:
+                    session.journal.commit([reaction])
+            elif progress.steps < session.agent.max_steps:
+                self._step()
+            else:
+                message = (
+                    f"Agent {session.agent.name!r} reached max_steps ({session.agent.max_steps})."
+                )
+                raise Halt(Failure("max_steps", message))
+        raise AssertionError("A turn was opened, so there is progress.")
+
+    def _open(self, attempt: int) -> None:
+        session = self.session
+        run, view, now = session.run, session.view, self.store.clock()
+        progress = view.progress
+        same_run = progress and progress.asked.run == run.id
+        if (
+            progress
+            and same_run
+            and (progress.asked.text, progress.asked.shared) == (run.ask.text, run.ask.shared)
+        ):
+            if progress.attempt < attempt:
+                again = [Nudged("retry", AGAIN)] if progress.was_interrupted else []
+                session.journal.commit([Resumed(attempt), *again])
+            return
+        if view.open_calls:
+            self.tool_round.abandon()
+        if progress and progress.was_refused:
+            session.journal.commit([Withdrawn()], [session.journal.event("context.withdrawn")])
+        event = asked(run, attempt, view, now, session.agent.context.workspace_instructions)
+        returned = [self.store.agent_stats.end_wait(run.session, now)] if run.is_chat else []
+        self.pinner.open_turn(event, returned)
+
+    def _step(self) -> None:
+        try:
+            self.model_step.take(self._overflows)
+        except ProviderFault as fault:
+            self._recover(fault)
+        else:
+            self.retries.clear()
+            self._overflows = 0
+
+    def _recover(self, fault: ProviderFault) -> None:
+        session = self.session
+        if fault.kind != "too_long":
+            self._overflows = 0  # The prompt has been cut already, and is not what failed.
+        if fault.kind == "too_long" and self._overflows < OVERFLOWS:
+            self._overflows += 1
+        elif fault.kind == "too_long":
+            session.journal.commit([Rejected()])
+            raise Halt(Failure("context", str(fault)))
+        elif fault.kind == "credentials":
+            raise Halt(Failure("credentials", str(fault)))
+        elif fault.passes:
+            self.retries.after(fault)
+        elif not commit_repairs(session, self._repairs(fault)):
+            session.journal.commit([Rejected()])
+            raise Halt(Failure("provider", str(fault)))
+
+    def _repairs(self, fault: ProviderFault) -> list[Edited]:
+        view = self.session.view
+        if fault.kind == "attachment":
+            return without_refused_media(view, self.session.agent.context)
+        return without_any_thinking(view, "rejected") if fault.kind == "stale_thinking" else []

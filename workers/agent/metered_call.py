@@ -1,0 +1,326 @@
+"""One paid call: its worst case is reserved before it, and settled after it."""
+
+from __future__ import annotations
+
+import math
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from typing import Any
+
+from msgspec import structs
+
+from warmfront.monitoring.spans import call_span
+from warmfront.shared.catalogue.models import MILLION, Model
+from warmfront.shared.definitions.budget import Scope
+from warmfront.shared.records.events import Event
+from warmfront.shared.records.usage import CallKind, Tokens, Usage
+from warmfront.shared.settings import Settings
+from warmfront.shared.store import Store
+from warmfront.shared.store.budgets import Budgets, Reservation
+from warmfront.shared.store.connection import Op
+from warmfront.shared.store.ledger import Payer
+from warmfront.workers.agent.cancellation import BRIEF_SECONDS, Control, Halt, LeaseLost, Pause
+from warmfront.workers.agent.journal import Journal
+from warmfront.workers.agent.retries import Retries
+from warmfront.workers.agent.session import OpenSession
+from warmfront.workers.context.entries import Entry
+from warmfront.workers.providers.base import Api, Completion, ProviderFault, Request
+from warmfront.workers.providers.provider import Provider
+from warmfront.workers.runtime.threads import POOL
+
+COUNT_MARGIN = 1.02
+"""The provider calls its own count an estimate."""
+LINGER_SECONDS = 1.0
+"""For how long a provider is taken to write on after we hang up."""
+FIRST_TOKENS = 8
+TELL_AFTER_SECONDS = 0.03
+BUSY_STALLS = 6
+"""A model that thinks unseen sends only pings, so those are borne this much longer than silence."""
+
+
+class Abandoned(Exception):
+    """Ends the thread of a call that nobody waits for any more."""
+
+
+class CallMonitor:
+    """Watches a call from its thread, and lets the run's thread cut it off."""
+
+    def __init__(self, on_began: Callable[[], None] | None, on_text: Callable[[str], None] | None):
+        self.prompt: Tokens | None = None
+        self.surcharge = 0.0
+        self.received_chars = 0
+        self.started_at = self.heard_at = time.monotonic()
+        self._on_began, self._on_text = on_began, on_text
+        self._abort: Callable[[], None] | None = None
+        self._abandoned = False
+
+    def most_output(self, request: Request, *, was_cut: bool) -> int:
+        """Thinking may be billed and never sent, so time counts as well as what was received."""
+        seconds = time.monotonic() - self.started_at + LINGER_SECONDS * was_cut
+        unseen = math.ceil(seconds * request.model.top_tokens_per_second)
+        return min(request.max_tokens, self.received_chars + unseen + FIRST_TOKENS)
+
+    def received(self, chars: int) -> None:
+        self.received_chars += chars
+        self.heard_at = time.monotonic()
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        if self._abort:
+            self._abort()
+
+    def opened(self, abort: Callable[[], None]) -> None:
+        self._abort = abort
+        if self._abandoned:
+            raise Abandoned
+
+    def began(self, prompt: Tokens | None, surcharge: float = 0) -> None:
+        self.prompt, self.surcharge = prompt, surcharge
+        if self._on_began and not self._abandoned:
+            self._on_began()
+
+    def text(self, delta: str) -> None:
+        if self._abandoned:
+            raise Abandoned
+        if self._on_text:
+            self._on_text(delta)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A whole reply. The caller runs its `settlement`, with its own writes if it has any."""
+
+    journal: Journal
+    budgets: Budgets
+    reservation: Reservation
+    model: Model
+    completion: Completion
+    at: float
+    seconds: float
+
+    @property
+    def usd(self) -> float:
+        completion = self.completion
+        return self.model.usd(completion.tokens) * (1 + completion.surcharge) * completion.billed
+
+    def settlement(self, *, cold: bool = False, **details: Any) -> Op:
+        model, kind = self.model, self.reservation.kind
+        tokens = self.completion.tokens if self.completion.billed else Tokens()
+        factor = 1 + self.completion.surcharge
+        usage = Usage(
+            calls=1,
+            uncached=tokens.uncached,
+            cache_read=tokens.read,
+            cache_write_5m=tokens.cache_write_5m or 0,
+            cache_write_1h=tokens.cache_write_1h or 0,
+            output=tokens.output,
+            cold_write=tokens.written if cold else 0,
+            usd=self.usd,
+            usd_without_cache=model.usd_without_cache(tokens) * factor * (kind != "ping"),
+        )
+        report = self.journal.event(
+            "model.request.completed",
+            model=model.name,
+            kind=kind,
+            usage=self.completion.tokens.reported(),
+            usd=self.usd,
+            seconds=round(self.seconds, 3),
+            stop=self.completion.stop,
+            **details,
+        )
+        counted = model.budget_tokens(tokens)
+        return self.budgets.settle(self.reservation, counted, usage, [report], self.seconds)
+
+
+@dataclass(frozen=True)
+class Meter:
+    """Makes a session's paid calls, each within its budgets."""
+
+    session: OpenSession
+    payer: Payer
+    scopes: Sequence[Scope]
+    store: Store
+    providers: Mapping[str, Provider[Api]]
+    settings: Settings
+    control: Control
+    retries: Retries
+
+    def request(self, entries: Sequence[Entry], max_tokens: int, **fields: Any) -> Request:
+        """On the session's prefix, with the settings that its cache depends on."""
+        view, agent, load = self.session.view, self.session.agent, self.store.blobs.get
+        fields |= {"system": view.system, "thinking": agent.thinking, "effort": agent.effort}
+        return Request(self.session.model, view.head, entries, max_tokens, load, **fields)
+
+    def reservation(self, model: Model, kind: CallKind, tokens: int, usd: float) -> Reservation:
+        name, endpoint = self.store.new_token(), self.providers[model.provider].endpoint(model)
+        return Reservation(self.payer, self.scopes, model.name, kind, tokens, usd, name, endpoint)
+
+    def call(
+        self,
+        request: Request,
+        kind: CallKind,
+        ceiling: int,
+        *,
+        on_began: Callable[[], None] | None = None,
+        on_text: Callable[[str], None] | None = None,
+        can_wait: bool = True,
+    ) -> Answer:
+        """One attempt. `ceiling` is no less than the prompt's tokens."""
+        provider = self.providers[request.model.provider]
+        reservation = self._reserve_call(request, kind, ceiling, can_wait)
+        monitor = CallMonitor(on_began, on_text)
+        at, started = self.store.clock(), time.monotonic()
+        try:
+            with call_span(self.settings, self.session.run, request.model, kind) as span:
+                future = POOL.submit(lambda: provider.api.send(request, monitor))
+                completion = self._wait_for(future, reservation, request, monitor)
+                span.answered(request.model, completion.tokens, completion.stop, completion.billed)
+        except BaseException as error:
+            monitor.abandon()
+            fault = error if isinstance(error, ProviderFault) else None
+            self._settle_failure(reservation, request, monitor, fault)
+            if fault:
+                fault.endpoint = reservation.endpoint
+            raise
+        provider.surcharges[request.model.name] = completion.surcharge
+        return Answer(
+            self.session.journal,
+            self.store.budgets,
+            reservation,
+            request.model,
+            completion,
+            at,
+            time.monotonic() - started,
+        )
+
+    def _wait_for(
+        self,
+        future: Future[Completion],
+        reservation: Reservation,
+        request: Request,
+        monitor: CallMonitor,
+    ) -> Completion:
+        limit = self.settings.stall_seconds * BUSY_STALLS
+        is_told, pause = False, TELL_AFTER_SECONDS
+        while not future.done():
+            left = monitor.heard_at + limit - time.monotonic()
+            if left <= 0:
+                said = f"The stream stayed open, and brought nothing for {limit:g} s."
+                raise ProviderFault("transient", said, billed=True)
+            self.control.wait([future], left if is_told else min(left, pause))
+            pause = min(pause * 1.5, 1)
+            if monitor.prompt and not (is_told or future.done()):
+                most = _worst(request, monitor, request.max_tokens)
+                self.store.commit(self.store.budgets.tighten(reservation, *most))
+                is_told = True
+        return future.result()
+
+    def reserve(
+        self,
+        wanted: Reservation,
+        tighter: Callable[[], Reservation | None] = lambda: None,
+        *,
+        can_wait: bool = True,
+    ) -> Reservation:
+        """Waits for others' reservations and for the provider's back-off; halts if spending blocks.
+
+        `tighter` is asked once, for a smaller worst case, before a cap counts as in the way.
+        """
+        control, give_up = self.control, time.monotonic() + BRIEF_SECONDS
+        token, asked = control.lease.token if control.lease else None, False
+        control.check()
+        while obstacle := self.store.budgets.reserve(wanted, token):
+            if obstacle.kind == "lost":
+                raise LeaseLost
+            if obstacle.kind == "backoff" and not can_wait:
+                raise ProviderFault("rate_limit", f"{wanted.model} is being left alone for now.")
+            if obstacle.kind == "backoff":
+                self.retries.held_back(wanted.model, obstacle.wait_seconds)
+            elif not asked:
+                wanted, asked = tighter() or wanted, True
+            elif obstacle.failure:
+                raise Halt(obstacle.failure)
+            elif obstacle.wait_seconds:
+                raise Pause("budget", min(obstacle.wait_seconds, control.seconds_left or math.inf))
+            elif time.monotonic() < give_up:
+                control.sleep("budget", random.uniform(0.02, 0.2))
+            else:
+                raise Pause("budget", random.uniform(0.5, 2))
+        control.reservations.add(wanted.id)
+        return wanted
+
+    def settle(self, reservation: Reservation, *ops: Op) -> None:
+        self.store.commit(*ops)
+        self.settled(reservation)
+
+    def settled(self, reservation: Reservation) -> None:
+        self.control.reservations.discard(reservation.id)
+
+    def count_tokens(self, request: Request) -> int | None:
+        """The provider's free count, where it can be had."""
+        if not request.model.counts_tokens:
+            return None
+        provider = self.providers[request.model.provider]
+        try:
+            return self.control.call(lambda: provider.api.count_tokens(request))
+        except ProviderFault:
+            return None
+
+    def _reserve_call(
+        self, request: Request, kind: CallKind, ceiling: int, can_wait: bool
+    ) -> Reservation:
+        provider = self.providers[request.model.provider]
+
+        def worst_case(prompt_tokens: int) -> Reservation:
+            model, prompt_tokens = request.model, min(prompt_tokens, request.model.window)
+            rates = model.rates(prompt_tokens)
+            rate = max(rates.input, rates.write(request.markers.longest) if request.markers else 0)
+            factor = (1 + provider.surcharges.get(model.name, provider.unknown_surcharge)) / MILLION
+            usd = (prompt_tokens * rate + request.max_tokens * rates.output) * factor
+            return replace(
+                self.reservation(model, kind, prompt_tokens + request.max_tokens, usd),
+                usd_per_output=rates.output * factor,
+                output=request.max_tokens,
+                top_rate=model.top_tokens_per_second,
+            )
+
+        def counted() -> Reservation | None:
+            count = self.count_tokens(request)
+            return None if count is None else worst_case(min(ceiling, round(count * COUNT_MARGIN)))
+
+        if ceiling >= request.model.window:  # Too loose to charge a call that is cut off.
+            return self.reserve(counted() or worst_case(ceiling), can_wait=can_wait)
+        return self.reserve(worst_case(ceiling), counted, can_wait=can_wait)
+
+    def _settle_failure(
+        self,
+        reservation: Reservation,
+        request: Request,
+        monitor: CallMonitor,
+        fault: ProviderFault | None,
+    ) -> None:
+        """Charges the most that it can have cost, by what was reported, what came, and the time."""
+        billed, said = (fault.billed, str(fault)) if fault else (True, "The call was cut off.")
+        output = monitor.most_output(request, was_cut=fault is None)
+        unwritten = request.max_tokens - output
+        if not billed:
+            tokens, usd = 0, 0.0
+        elif monitor.prompt:
+            tokens, usd = _worst(request, monitor, output)
+        else:
+            tokens = reservation.tokens - unwritten
+            usd = reservation.usd - unwritten * reservation.usd_per_output
+        usage = Usage(calls=int(billed), usd=usd, usd_without_cache=usd, usd_estimated=usd)
+        details = {"model": reservation.model, "kind": reservation.kind, "usd": usd, "error": said}
+        reports: Sequence[Event] = [self.session.journal.event("model.request.failed", **details)]
+        self.settle(reservation, self.store.budgets.settle(reservation, tokens, usage, reports))
+
+
+def _worst(request: Request, monitor: CallMonitor, output: int) -> tuple[int, float]:
+    """The tokens and dollars of a call whose prompt the provider has counted."""
+    assert monitor.prompt
+    most = structs.replace(monitor.prompt, output=output)
+    return request.model.budget_tokens(most), request.model.usd(most) * (1 + monitor.surcharge)

@@ -1,0 +1,166 @@
+"""One model step: shape the prompt, call the model, commit its reply."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from warmfront.shared.definitions.policies import TTL_SECONDS
+from warmfront.shared.errors import Failure
+from warmfront.shared.records.session_log import Call, Rejected, Replied
+from warmfront.shared.store import Store
+from warmfront.shared.store.connection import Op
+from warmfront.workers.agent.cancellation import Halt
+from warmfront.workers.agent.journal import Deltas
+from warmfront.workers.agent.metered_call import Answer, Meter
+from warmfront.workers.agent.session import OpenSession
+from warmfront.workers.cache.plan import CachePlan, markers_for, plan_cache
+from warmfront.workers.cache.policy.breakpoints import Markers
+from warmfront.workers.cache.policy.diagnosis import Break, diagnose, fingerprint
+from warmfront.workers.cache.policy.lifetimes import UNREAD_WRITES, ping_interval
+from warmfront.workers.cache.policy.prefixes import shared_prefixes, usage_key
+from warmfront.workers.cache.single_flight import SingleFlight
+from warmfront.workers.compaction.rewriting import Compactor, commit_repairs
+from warmfront.workers.context.repairs import without_any_thinking, without_excess_media
+from warmfront.workers.context.view import Head
+from warmfront.workers.providers.base import Api, Request, with_legal_calls
+from warmfront.workers.providers.provider import Provider
+
+logger = logging.getLogger("warmfront")
+
+
+@dataclass(frozen=True)
+class _Prompt:
+    """A request that is ready to go, with what its reply will be recorded against."""
+
+    request: Request
+    ceiling: int
+    plan: CachePlan
+    shared: dict[str, float]
+    metrics: dict[str, float]
+    at: float
+
+
+@dataclass(frozen=True)
+class ModelStep:
+    session: OpenSession
+    store: Store
+    meter: Meter
+    provider: Provider[Api]
+    compactor: Compactor
+    single_flight: SingleFlight
+    new_deltas: Callable[[], Deltas]
+    load_head: Callable[[str], Head]
+    queue: str
+
+    def take(self, overflows: int) -> None:
+        """`overflows` counts the calls in a row that the provider found too long."""
+        now, deltas = self.store.clock(), self.new_deltas()
+        self._repair()
+        plan = plan_cache(self.session, self.store, now)
+        metrics = self._edit(plan, now, overflows)
+        prompt = self._render(plan, metrics, now)
+        answer = self._send(prompt, deltas)
+        self._commit(prompt, answer, deltas)
+
+    @property
+    def _model_changed(self) -> bool:
+        last, model = self.session.view.last_call, self.session.model
+        return last is not None and (last.model, last.provider) != (model.name, model.provider)
+
+    def _repair(self) -> None:
+        session, view = self.session, self.session.view
+        if self._model_changed:
+            commit_repairs(session, without_any_thinking(view, "model_changed"))
+        excess = without_excess_media(view, session.agent.context, session.model.media)
+        commit_repairs(session, excess)
+
+    def _edit(self, plan: CachePlan, now: float, overflows: int) -> dict[str, float]:
+        session, ttl = self.session, plan.ttls.own
+        rewriter = self.compactor.rewriter(now, warm=plan.warm, ttl=ttl, overflows=overflows)
+        rewriter.rewrite_if_due()
+        if overflows and not rewriter.edits:
+            session.journal.commit([Rejected()])
+            why = "nothing more can be cut" if session.agent.context.editing else "editing is off"
+            message = f"The prompt is too long for {session.model.name}, and {why}."
+            raise Halt(Failure("context", message))
+        return rewriter.metrics()
+
+    def _render(self, plan: CachePlan, metrics: dict[str, float], now: float) -> _Prompt:
+        session, view, model = self.session, self.session.view, self.session.model
+        markers, last = markers_for(session, plan), view.last_call
+        previous = last.message_id if last and last.provider == model.provider else None
+        request = self.meter.request(
+            view.entries, session.max_tokens, markers=markers, previous_message_id=previous or None
+        )
+        caches = bool(markers) if model.markers else session.agent.cache.enabled
+        shared = _shared_lifetimes(session, markers) if caches else {}
+        ceiling = view.full_ceiling if self._model_changed else view.ceiling
+        return _Prompt(request, ceiling, plan, shared, metrics, now)
+
+    def _send(self, prompt: _Prompt, deltas: Deltas) -> Answer:
+        session, meter, ceiling, warm = self.session, self.meter, prompt.ceiling, prompt.plan.warm
+        began = partial(self.single_flight.announce, prompt.shared, prompt.at)
+        send = partial(meter.call, kind="step", ceiling=ceiling, on_began=began, on_text=deltas.add)
+        gated = [name for name in prompt.shared if name != session.run.share]
+        with self.single_flight.gate(gated if session.agent.cache.warm_up and not warm else ()):
+            cached = self.provider.with_caching(send, session, meter, ceiling, warm=warm)
+            return cached(prompt.request)
+
+    def _commit(self, prompt: _Prompt, answer: Answer, deltas: Deltas) -> None:
+        session, view, model = self.session, self.session.view, self.session.model
+        reply, plan, markers = answer.completion, prompt.plan, prompt.request.markers
+        call = Call(
+            at=answer.at,
+            model=model.name,
+            provider=model.provider,
+            tokens=reply.tokens,
+            cached_tokens=reply.tokens.read + reply.tokens.written,
+            ttl=plan.ttls.own,
+            fingerprint=fingerprint(view, session.agent, markers),
+            message_id=reply.message_id,
+        )
+        details = {"refusal": reply.detail} if reply.detail else {}
+        reason, load = reply.miss_reason, lambda ref: self.load_head(ref).prefix
+        found = diagnose(view, call, model, markers, plan.warm_until, reason, load)
+        blocks = () if reply.stop == "refused" else with_legal_calls(reply.blocks, view.entries)
+        settlement = answer.settlement(cold=not plan.warm, context=prompt.metrics, **details)
+        records = [settlement, *self._cache_records(call, prompt.shared, found)]
+        session.journal.commit([Replied(blocks, reply.stop, call)], (), deltas.rest(), records)
+        self.meter.settled(answer.reservation)
+        if found and model.markers and view.unread_writes == UNREAD_WRITES:
+            label, part = session.run.label, f"{found.cause}: {found.detail}"
+            logger.warning("Cache writes go unread (%s), so they pause: %s", found.cause, label)
+            session.journal.report(session.journal.event("cache.unstable", part=part))
+
+    def _cache_records(
+        self, call: Call, shared: dict[str, float], found: Break | None
+    ) -> Iterator[Op]:
+        store, session, run = self.store, self.session, self.session.run
+        assert session.view.pinned
+        used, warm_until = (
+            usage_key(session.model, session.view.pinned.base),
+            call.at + TTL_SECONDS[call.ttl],
+        )
+        can_renew = call.cached_tokens and session.model.markers
+        due = call.at + ping_interval(call.ttl) if can_renew else None
+        read, wrote = call.tokens.read > 0, call.tokens.written > 0
+        yield store.prefix_cache.mark_warm(shared, call.at)
+        yield store.agent_stats.record_call(run.agent_name, used, call.at, read=read, wrote=wrote)
+        yield store.prefix_cache.set_timer(run.session, self.queue, warm_until, due)
+        if found:
+            event = session.journal.event("cache.break", **found._asdict())
+            yield store.events.publish(run.job, [event], run.session)
+            yield store.events.record_break(run.job, event)
+
+
+def _shared_lifetimes(session: OpenSession, markers: Markers) -> dict[str, float]:
+    """The prefixes that this call leaves warm for other sessions, shortest first."""
+    prefixes = shared_prefixes(session.view, session.agent, session.model)
+    seconds = TTL_SECONDS[min(markers.places.values(), default="5m")]
+    lifetimes = dict.fromkeys([*prefixes, *filter(None, [session.run.share])], seconds)
+    if prefixes and markers.prefix:
+        lifetimes[prefixes[0]] = TTL_SECONDS[markers.prefix]
+    return lifetimes

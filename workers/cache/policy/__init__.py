@@ -1,0 +1,1 @@
+"""Pure decisions about the cache: markers, lifetimes, padding and diagnosis."""

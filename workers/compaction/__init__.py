@@ -1,0 +1,1 @@
+"""Carries out edits of the prompt, with the summaries that they need."""

@@ -1,0 +1,28 @@
+"""Claude, on Anthropic's API, Bedrock or Vertex AI."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from warmfront.shared.catalogue.platforms import REGIONAL_SURCHARGE
+from warmfront.shared.settings import Settings
+from warmfront.shared.store import Store
+from warmfront.shared.text import digest
+from warmfront.workers.providers.base import Api
+from warmfront.workers.providers.provider import Provider
+
+
+class AnthropicProvider(Provider[Api]):
+    def __init__(self, settings: Settings, environment: Mapping[str, str], store: Store) -> None:
+        super().__init__(settings, environment, store)
+        names = ("BASE_URL", "API_KEY", "AUTH_TOKEN", "VERTEX_PROJECT_ID")
+        url, key, token, project = (environment.get(f"ANTHROPIC_{name}", "") for name in names)
+        is_own_api = settings.claude_platform == "anthropic"
+        self.account = digest(url, key, token, project)[:16]
+        self.has_credentials = bool(key or token or not is_own_api)
+        self.unknown_surcharge = REGIONAL_SURCHARGE * is_own_api  # A workspace may be US-only.
+
+    def _open(self) -> Api:
+        from warmfront.workers.providers.anthropic.api import Claude
+
+        return Claude(self._settings, self._environment)

@@ -1,0 +1,1 @@
+"""What all the runs of one worker share, and its background work."""

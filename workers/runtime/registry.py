@@ -1,0 +1,169 @@
+"""Finding the functions behind an agent, which travels without them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from types import ModuleType
+from typing import Any, Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from warmfront.shared.definitions.agent import Agent, schema_of
+from warmfront.shared.definitions.mcp import McpServer
+from warmfront.shared.definitions.pipeline import Pipeline
+from warmfront.shared.definitions.policies import Layer
+from warmfront.shared.definitions.signatures import as_written
+from warmfront.shared.definitions.tools import Tool
+from warmfront.shared.errors import Failure, did_you_mean
+from warmfront.shared.records.jobs import RunSpec
+from warmfront.workers.agent.cancellation import Halt, MissingCode
+
+Function = Callable[..., Any]
+C = TypeVar("C", Tool, Layer)
+
+
+@dataclass(frozen=True)
+class AgentCode:
+    tools: dict[str, Tool] = field(default_factory=dict)
+    layers: dict[str, Function] = field(default_factory=dict)
+    output_model: type[BaseModel] | None = None
+
+
+class CodeSource(Protocol):
+    def find(self, run: RunSpec, agent: Agent) -> AgentCode:
+        """Raises a `Halt` unless every tool and layer is found."""
+
+
+class JobCode:
+    """For an embedded worker: each job's own agents, closures included."""
+
+    def __init__(self, casts: Mapping[str, Sequence[Agent]]) -> None:
+        self._casts = casts
+
+    def find(self, run: RunSpec, agent: Agent) -> AgentCode:
+        cast, (number, *path) = self._casts.get(run.job, ()), run.code
+        source = cast[int(number)] if int(number) < len(cast) else None
+        for name in path:
+            source = source and source.delegate(name)
+        code = _code_of(source) if source and source.name == agent.name else AgentCode()
+        missing = [tool.name for tool in agent.tools if tool.name not in code.tools]
+        missing += [one.name for one in agent.context.layers if one.name not in code.layers]
+        if missing:
+            message = (
+                f"Agent {agent.name!r} has no function for {missing[0]!r} in this process. "
+                "To resume a job that another process began, pass its agent or pipeline to resume."
+            )
+            raise Halt(Failure("configuration", message))
+        return code
+
+
+class AppCode:
+    """For a cluster's worker: the tools, agents and pipelines that its modules define."""
+
+    def __init__(self, modules: Sequence[ModuleType]) -> None:
+        found = list(definitions_in(modules))
+        self.mcp_servers = list({id(s): s for s in found if isinstance(s, McpServer)}.values())
+        self._offered = {id(value) for value in _named_in(modules)}
+        self._agents: dict[str, list[Agent]] = defaultdict(list)
+        self._named: dict[tuple[type, str], list[Tool | Layer]] = defaultdict(list)
+        for one in found:
+            if isinstance(one, Agent):
+                self._agents[one.name].append(one)
+            elif isinstance(one, Tool | Layer) and one.function:
+                self._named[type(one), one.name].append(one)
+
+    def find(self, run: RunSpec, agent: Agent) -> AgentCode:
+        namesakes = self._agents.get(agent.name, [])
+        tools = [tool for one in namesakes for tool in one.tools]
+        layers = [layer for one in namesakes for layer in one.context.layers]
+        models = {one.output for one in namesakes if isinstance(one.output, type)}
+        found = {one.name: self._find(one, agent, layers)[0] for one in agent.context.layers}
+        return AgentCode(
+            {t.name: reduce(Tool.no_laxer_than, self._find(t, agent, tools)) for t in agent.tools},
+            {name: layer.function for name, layer in found.items() if layer.function},
+            next((model for model in models if schema_of(model) == agent.output), None),
+        )
+
+    def _find(self, wanted: C, agent: Agent, own: list[C]) -> list[C]:
+        """The worker's definitions of it, all with one function."""
+        own = [one for one in own if one.name == wanted.name and one.function]
+        others = [one for one in self._candidates(wanted) if isinstance(one, type(wanted))]
+        for candidates in (own, others):
+            found = [one for one in candidates if wanted.binding in (None, one.binding)]
+            # Functions that were made alike, and bound to the same values, are one.
+            kinds = {(_origin(one), wanted.binding or _function(one)) for one in found}
+            if len(kinds) == 1:
+                return found
+        what = f"{type(wanted).__name__.lower()} {wanted.name!r} of agent {agent.name!r}"
+        if kinds:
+            raise MissingCode(
+                f"The worker's --app module has {len(kinds)} functions that could be the "
+                f"{what}. Define the agent there too, under a name of its own."
+            )
+        if own or others:
+            raise MissingCode(
+                f"The {what} is bound to other values than the worker's, by a partial, a closure "
+                "or an object, and those cannot travel. Bind the same values on both sides."
+            )
+        hint = did_you_mean(wanted.name, (n for _, n in self._named if n != wanted.name))
+        raise MissingCode(f"The worker's --app module does not define the {what}.{hint}")
+
+    def _candidates(self, wanted: Tool | Layer) -> list[Tool | Layer]:
+        """For an agent that the modules do not define, or that they define twice."""
+        named = self._named.get((type(wanted), wanted.name), [])
+        if not isinstance(wanted, Tool) or wanted.origin is None:
+            return named
+        tools = [one for one in named if isinstance(one, Tool) and one.origin == wanted.origin]
+        same = [t for t in tools if _definition(t) == _definition(wanted)]
+        # Another agent's tool must be the very same, which a closure cannot be known to be.
+        may_borrow = same if "<locals>" not in wanted.origin else []
+        offered = [tool for tool in same or tools if id(tool) in self._offered]
+        return [*may_borrow, *offered]
+
+
+def _definition(tool: Tool) -> tuple[str, dict[str, Any]]:
+    return tool.description, tool.input_schema
+
+
+def _function(holder: Tool | Layer) -> Function | None:
+    return holder.function and as_written(holder.function)
+
+
+def _origin(holder: Tool | Layer) -> str | None:
+    return getattr(holder, "origin", None)
+
+
+def _code_of(agent: Agent) -> AgentCode:
+    return AgentCode(
+        {tool.name: tool for tool in agent.tools if tool.function},
+        {layer.name: layer.function for layer in agent.context.layers if layer.function},
+        agent.output if isinstance(agent.output, type) else None,
+    )
+
+
+def definitions_in(modules: Sequence[ModuleType]) -> Iterator[object]:
+    """What the modules name, what their lists and dicts hold, and all that those refer to."""
+    for value in _named_in(modules):
+        yield from _with_parts(value)
+
+
+def _named_in(modules: Sequence[ModuleType]) -> Iterator[object]:
+    for module in modules:
+        for name, value in vars(module).items():
+            if not name.startswith("__"):
+                members = value.values() if isinstance(value, dict) else value
+                yield from members if isinstance(value, list | tuple | dict) else [value]
+
+
+def _with_parts(value: object) -> Iterator[object]:
+    if isinstance(value, Pipeline):
+        for agent in (agent for step in value.steps for agent in step.cast):
+            yield from _with_parts(agent)
+    elif isinstance(value, Agent):
+        for agent in value.team:
+            yield from (agent, *agent.tools, *agent.context.layers)
+    elif isinstance(value, Tool | Layer | McpServer):
+        yield value

@@ -1,0 +1,1 @@
+"""The tools that Warmfront adds: recall, discovery and delegation."""

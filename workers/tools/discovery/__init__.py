@@ -1,0 +1,1 @@
+"""Which definitions the model is shown, and how it finds the rest."""
