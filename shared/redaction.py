@@ -12,15 +12,20 @@ SECRET_CHARS = 6
 """Shorter values, such as `1` or `debug`, would blank out ordinary words."""
 _SECRET_NAME = re.compile(r"(?i)KEY(?!BOARD)|TOKEN|SECRET|PASSW|PASS$|_PWD$|CREDENTIAL|AUTH(?!OR_)")
 _OWN_NAME = re.compile(r"ANTHROPIC_|GEMINI_|GOOGLE_|OPENAI_|AWS_|WARMFRONT_")
-_URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]{0,200}:)([^\s/]{1,500})(?=@)")
+_URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]{0,200}:)(?!\d{1,5}/)([^\s\"']{1,500})(?=@)")
+_LABEL = r"(?:api[_-]?key|token|secret(?:_?key)?|passw(?:or)?d|passphrase|[_-]pass|\bpwd)"
+_QUOTED = re.compile(
+    rf"""(?i)((?:(?<!ed ){_LABEL}["']?(?:=|: ?)|--[\w-]{{0,20}}{_LABEL}["'], ?)(["']))"""
+    r"[^\n]{1,500}?(?=\2)"
+)
+_COOKIES = re.compile(r"""(?i)(\bcookie["']?: ?["']?)[^\n"']+""")
 _LABELLED = re.compile(
-    r"""(?ix)(
-        [?&](?:[\w-]{0,30}(?:key|token|secret|signature|credential)|sig)=
-        | (?:api[_-]?key|[_-]token|secret|secret_key|passw(?:or)?d|\bpwd)
-          ["']?(?:=|["']:\ ?|:\ )["']?
+    rf"""(?ix)(
+        [?&](?:[\w-]{{0,30}}(?:key|token|secret|signature|credential)|sig)=
+        | {_LABEL}["']?(?:=|["']:\ ?|:\ ) | --[\w-]{{0,20}}{_LABEL}\ (?!-)
         | \bauthorization["']?[:=]\ ?["']?(?:basic\ |bearer\ |token\ )?
-        | \bbearer\ (?=\S{12})
-    )(?=[^\s&"']*[\d_*-]|[^\s&"']{12})[^\s&"',;)]{4,}"""
+        | \bbearer\ (?=\S{{12}})
+    )(?=[^\s&"']*[\d_*-]|[^\s&"']{{12}})[^\s&"',;)]{{4,}}"""
 )
 _KEY_SHAPES = re.compile(
     r"\b(?:[sr]k[-_](?:ant|proj|live|test)[\w-]{8,}|sk-\w{20,}|AIza[\w-]{30,}|gh[pousr]_\w{20,}"
@@ -49,8 +54,9 @@ class Redactor:
     def error(self, text: str) -> str:
         """Libraries quote URLs, headers and settings in their errors."""
         text = without({*self._own, *_secrets_in({**self._environment, **os.environ})}, text)
-        text = _URL_PASSWORD.sub(rf"\1{BLANK}", text)
-        return _KEY_SHAPES.sub(BLANK, _LABELLED.sub(rf"\1{BLANK}", text))
+        for labelled in (_URL_PASSWORD, _QUOTED, _COOKIES, _LABELLED):
+            text = labelled.sub(rf"\1{BLANK}", text)
+        return _KEY_SHAPES.sub(BLANK, text)
 
 
 def _secrets_in(environment: Mapping[str, str]) -> Iterator[str]:

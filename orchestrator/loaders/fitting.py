@@ -82,7 +82,7 @@ def _gaps(name: str, items: list[Any], fields: Collection[str]) -> Iterator[str]
             listed = ", ".join(empty[:LISTED_ITEMS]) + (", ..." * (len(empty) > LISTED_ITEMS))
             yield (
                 f"Warning: {field} is empty in {len(empty):,} of {name}, at index {listed}. "
-                "Every item is run, so remove any row of totals or units."
+                "Every item is run, so remove any row of units or notes."
             )
 
 

@@ -42,7 +42,8 @@ def read_table(path: Path) -> list[dict[str, str]]:
     records = {at: _record(names, cells, Place(path, at), line) for at, cells in rows}
     if at := next(_totals(records), None):
         raise Place(path, at).error(
-            "This line holds totals of the lines above it, and would run as an item. Remove it."
+            "This line holds totals, by its look, and would run as an item. Remove it or, "
+            "if it is an item, move it to just below the header."
         )
     return list(records.values())
 

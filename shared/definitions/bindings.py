@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import linecache
 import sys
 import sysconfig
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date, time, timedelta
 from enum import Enum
 from itertools import islice
 from numbers import Number
 from pathlib import PurePath
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 from uuid import UUID
 
@@ -22,14 +24,28 @@ from warmfront.shared.text import digest
 LEVELS = 6
 MEMBERS = 200
 _PLAIN = (str, bytes, Number, Enum, UUID, PurePath, date, time, timedelta, type(None))
+_READABLE = (
+    Mapping,
+    list,
+    tuple,
+    set,
+    frozenset,
+    functools.partial,
+    SimpleNamespace,
+    type,
+    ModuleType,
+)
+OPAQUE = "?"
 
 
 def binding_of(function: Callable[..., Any] | None) -> str | None:
     """Of a partial's arguments, a closure's variables or a method's object. `None` if it has none.
 
-    A library's objects, such as connections, count only by their type.
+    What a library's object holds, such as a connection's user, cannot be compared. The statement
+    that made the function stands in for it, and the digest then begins with `OPAQUE`.
     """
     seen: set[int] = set()
+    opaque: set[type] = set()
 
     def describe(value: Any, levels: int) -> str:
         if isinstance(value, _PLAIN):
@@ -37,13 +53,27 @@ def binding_of(function: Callable[..., Any] | None) -> str | None:
         if not levels or id(value) in seen:
             return ""
         seen.add(id(value))
+        if not (isinstance(value, _READABLE) or inspect.isroutine(value) or _is_users(type(value))):
+            opaque.add(type(value))
         if isinstance(value, set | frozenset):
             members = sorted(ascii(member) for member in value if isinstance(member, _PLAIN))
         else:
             members = [describe(held, levels - 1) for held in islice(_held(value), MEMBERS)]
         return digest(getattr(value, "__name__", "") if inspect.isroutine(value) else "", *members)
 
-    return describe(function, LEVELS)[:16] if any(True for _ in _held(function)) else None
+    if not any(True for _ in _held(function)):
+        return None
+    values = describe(function, LEVELS)
+    return OPAQUE + digest(values, _making_statement())[:16] if opaque else values[:16]
+
+
+def _making_statement() -> str:
+    """The running top-level line, which is the same in processes that import one module."""
+    frames = (
+        frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "<module>"
+    )
+    frame = next(frames, None)
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip() if frame else ""
 
 
 def _held(value: Any) -> Iterator[Any]:
@@ -55,6 +85,7 @@ def _held(value: Any) -> Iterator[Any]:
         if "<" in value.__qualname__:  # A local function or a lambda may bind through defaults.
             yield from value.__defaults__ or ()
             yield from (value.__kwdefaults__ or {}).values()
+        yield from (held for name, held in vars(value).items() if not name.startswith("__"))
         for cell in value.__closure__ or ():
             with contextlib.suppress(ValueError):  # It has not been assigned yet.
                 yield cell.cell_contents

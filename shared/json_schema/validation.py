@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator
+from fractions import Fraction
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -100,7 +102,7 @@ def _validator(text: str) -> Validator:
     from referencing import Registry
 
     schema = json.loads(text)
-    dialect = _with_unicode_patterns(_dialect_of(schema))
+    dialect = _extended(_dialect_of(schema))
     schema.pop("$schema", None)  # A reference to the root would go back to the stock validator.
     # An empty registry, so that a "$ref" to a URL is never fetched.
     validator: Validator = dialect(schema, registry=Registry())
@@ -114,8 +116,8 @@ def _dialect_of(schema: Json) -> Any:
 
 
 @cache
-def _with_unicode_patterns(dialect: Any) -> Any:
-    """JSON Schema's patterns have classes such as \\p{L}, which Python's `re` lacks."""
+def _extended(dialect: Any) -> Any:
+    """With patterns such as \\p{L}, decimal multiples and OpenAPI's `nullable`."""
     from jsonschema import ValidationError, validators
 
     def pattern(validator: Any, wanted: str, value: Any, schema: Json) -> Iterator[Any]:
@@ -134,7 +136,18 @@ def _with_unicode_patterns(dialect: Any) -> Any:
             schema = {"properties": schema.get("properties", {})}
         return dialect.VALIDATORS["additionalProperties"](validator, rule, value, schema)
 
+    def multiple(validator: Any, unit: Any, value: Any, schema: Json) -> Iterator[Any]:
+        is_number = validator.is_type(value, "number") and abs(value) < math.inf
+        if is_number and Fraction(str(value)) % Fraction(str(unit)):
+            yield ValidationError(f"{value!r} is not a multiple of {unit}")
+
+    def nullable(validator: Any, types: Any, value: Any, schema: Json) -> Any:
+        is_allowed = value is None and schema.get("nullable") is True
+        return () if is_allowed else dialect.VALIDATORS["type"](validator, types, value, schema)
+
     keywords = {
+        "multipleOf": multiple,
+        "type": nullable,
         "pattern": pattern,
         "patternProperties": by_pattern,
         "additionalProperties": additional,

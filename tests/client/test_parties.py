@@ -2,6 +2,8 @@
 
 import asyncio
 import functools
+import runpy
+import sqlite3
 import threading
 import time
 import types
@@ -77,6 +79,21 @@ def test_a_tool_bound_to_other_values_is_refused_by_name(cluster, sim):
     assert sim.calls[-1].request.tool_results[0].text == "orders of 1"
 
 
+def test_a_tool_that_holds_a_connection_must_be_the_workers_own(cluster, sim, tmp_path):
+    (path := tmp_path / "shop.py").write_text(
+        "import sqlite3\n"
+        "from warmfront import Tool\n"
+        "def make(connection):\n"
+        "    return Tool('orders', function=lambda: repr(connection))\n"
+        "shared = make(sqlite3.connect(':memory:'))\n"
+    )
+    workers, clients = runpy.run_path(path), runpy.run_path(path)
+    cluster.start_inner_worker(module_of(bot=bare_agent(tools=[workers["shared"]])))
+    client, own = cluster.client(), clients["make"](sqlite3.connect(tmp_path / "bob.db"))
+    assert client.run(bare_agent(tools=[clients["shared"]]), "Hi").result(30).text
+    assert "bound to other values" in str(failure_of(client.run(bare_agent(tools=[own]), "Hi")))
+
+
 def test_the_workers_approval_holds_against_an_older_client(cluster, sim):
     cluster.start_inner_worker(module_of(bot=bare_agent(tools=[tool(approval=True)(orders)])))
     sim.script = replies(ToolCall("orders", {"user": 1}))
@@ -99,6 +116,12 @@ def test_a_worker_that_lacks_a_tool_leaves_the_run_for_a_newer_one(cluster, sim)
         "401 for https://api.test/v1?api_key=hunter2hunter2",
         "could not connect to postgres://app:hunter2hunter2@db/shop",
         "headers={'Authorization': 'Bearer hunter2hunter2'}",
+        "{'password': 'two words hunter2'}",
+        '{"accessToken":"hunter2"}',
+        "DB_PASS=hunter2",
+        "Command ['mysql', '--password', 'hunter2'] failed",
+        "Cookie: theme=dark; sessionid=hunter2",
+        "postgres://bob:p@ss/hunter2@db/shop",
     ],
 )
 def test_a_secret_in_an_exception_reaches_neither_provider_nor_history(client, sim, error):
@@ -114,6 +137,8 @@ def test_a_secret_in_an_exception_reaches_neither_provider_nor_history(client, s
 
 def test_secrets_of_the_environment_are_blanked_and_ordinary_words_are_not():
     redactor = Redactor({"SHOP_TOKEN": "t0ps3cr3t", "AUTH_MODE": "simple"})
+    for plain in ("Unexpected token: '}'", "GET http://host:8080/users/a@b.test failed"):
+        assert redactor.error(plain) == plain
     assert redactor.error("simple login with t0ps3cr3t failed") == "simple login with *** failed"
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ from support.scripts import SUMMARY, agent, asks_for_summary, calls_to, prose, r
 from support.waiting import events_of
 from warmfront import Attachment, Compaction, ContextPolicy, JobFailed, Tool
 from warmfront.simulator import ToolCall
+from warmfront.workers.context.working_set import with_result
 
 FETCH = Tool("fetch", function=lambda n: prose(900, f"page{n}"))
 SUMMARISING = ContextPolicy(max_tokens=30_000, mask_above_chars=10**9, history_turns=1_000)
@@ -204,3 +206,23 @@ def test_summaries_that_free_little_end_in_a_clear_error(client, sim):
     with pytest.raises(JobFailed, match=r"instructions, tools and first message take 33,\d+ of"):
         job.result(60)
     assert len(events_of(job, "context.compacted")) <= 4
+
+
+def test_a_chat_with_one_call_for_each_message_is_edited(client, sim):
+    work = Tool("work", function=lambda n: prose(1_750, f"row{n}"))
+    sim.script = replies(*(answer for call in calls_to("work", 60) for answer in (call, "ok")))
+    chat = client.session(agent(tools=[work]))
+    for n in range(60):
+        chat.send(f"Check item {n}.").result(30)
+    assert max(call.prompt for call in sim.calls) < 80_000
+
+
+def test_the_working_set_knows_a_path_by_any_spelling_and_an_edit_that_failed():
+    def after(files, kind, said, **arguments):
+        result = SimpleNamespace(id=1, turn=1, is_error=False, tool_kind=kind, whole=said)
+        return with_result(files, SimpleNamespace(name=kind, input=arguments), result, 0)
+
+    files = after({}, "file_read", "a = 1", path="app.py")
+    files = after(files, "file_write", "Done.", path="./app.py", old="1", new="2")
+    files = after(files, "file_write", "Error: locked", path="app.py", old="2", new="3")
+    assert {path: file.pieces[-1].text for path, file in files.items()} == {"app.py": "a = 2"}

@@ -64,3 +64,9 @@ def test_a_preview_is_its_text_in_order_with_every_gap_counted(pieces, chars):
     assert text.startswith(first) and rest and len(shown) < chars + 500
     for size, offset, part in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
         assert text.startswith(part, int(offset) + int(size.replace(",", "")))
+
+
+def test_a_less_sure_sign_of_an_error_comes_before_repeats_of_a_sure_one():
+    lines = [f"ERROR retry {n}" if n % 20 == 0 else f"served page {n}" for n in range(9_000)]
+    lines[7_001] = "worker: access denied"
+    assert "access denied" in preview("\n".join(lines), 1, 4_000)

@@ -1,6 +1,7 @@
 """Models that slip, tools that return odd things, and turns that must not break their session."""
 
 import collections
+import email
 import itertools
 import sqlite3
 
@@ -11,9 +12,10 @@ from pydantic import BaseModel
 
 from support.pictures import image_bytes, picture
 from support.pipelines import REFUSAL, bare_agent, failure_of
-from support.scripts import replies
-from warmfront import Attachment, Tool, tool
+from support.scripts import prose, replies
+from warmfront import Attachment, CachePolicy, Tool, tool
 from warmfront.shared.json_schema.mending import mended
+from warmfront.shared.json_schema.validation import problems_with
 from warmfront.simulator import Fault, Reply, ToolCall
 
 GEMINI = "gemini-3.8-flash"
@@ -85,6 +87,11 @@ def rows():
         (lambda: (n for n in range(3_000)), ",1500,"),
         (lambda: collections.deque(range(3_000)), ",1500,"),
         (lambda: None, "None"),
+        (lambda: numpy.array(["2031-01-02"], "datetime64[ns]"), "2031-01-02"),
+        (lambda: numpy.array([(1, 2.5)], [("id", int), ("usd", float)]), '[{"id":1,"usd":2.5}]'),
+        (lambda: email.message_from_string("A: 1\nA: 2\n\nBody"), "A: 2\n\nBody"),
+        (lambda: {1: "a", "1": "b"}, '[[1,"a"],["1","b"]]'),
+        (lambda: [1, KeyError("x")], "KeyError"),
     ],
 )
 def test_what_a_tool_returns_arrives_whole(client, sim, make, shown):
@@ -161,6 +168,27 @@ def test_json_is_found_in_prose_without_another_call(client, sim):
     sim.script = replies('Sure [1]! Here it is:\n{"value": 3}\nAnything else?')
     assert client.run(bare_agent(output=Score), "Go").result(30).data == Score(value=3)
     assert len(sim.calls) == 1
+
+
+def test_an_answer_with_none_of_its_fields_is_asked_for_again(client, sim):
+    class Found(BaseModel):
+        n: int = 0
+
+    sim.script = replies('{"result": {"n": 1}}', '{"n": 1}')
+    assert client.run(bare_agent(output=Found), "Go").result(30).data.n == 1
+
+
+def test_cents_and_nullable_values_fit():
+    assert not problems_with(19.99, {"multipleOf": 0.01})
+    assert problems_with(19.995, {"multipleOf": 0.01})
+    assert not problems_with(None, {"type": "string", "nullable": True})
+
+
+def test_a_filtered_reply_is_paid_for_once_through_an_explicit_cache(client, sim):
+    sim.script = lambda request: Fault.content_filter()
+    reader = bare_agent(instructions=prose(9_000), cache=CachePolicy(explicit="always"))
+    failure_of(client.run(reader.replace(model=GEMINI), "Go"))
+    assert [call.kind for call in sim.calls] == ["cache_create", "reply"]
 
 
 def test_resume_takes_a_changed_model(client, sim):

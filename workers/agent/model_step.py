@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -70,6 +70,11 @@ class ModelStep:
         last, model = self.session.view.last_call, self.session.model
         return last is not None and (last.model, last.provider) != (model.name, model.provider)
 
+    @property
+    def _reader(self) -> Hashable:
+        """All that the provider's count of a prefix depends on."""
+        return self.session.model.name, self.session.agent.thinking, self.session.agent.effort
+
     def _repair(self) -> None:
         session, view = self.session, self.session.view
         if self._model_changed:
@@ -98,6 +103,8 @@ class ModelStep:
         caches = bool(markers) if model.markers else session.agent.cache.enabled
         shared = _shared_lifetimes(session, markers) if caches else {}
         ceiling = view.full_ceiling if self._model_changed else view.ceiling
+        if last is None:
+            ceiling -= max(0, view.head.ceiling - view.head.counted.get(self._reader, ceiling))
         return _Prompt(request, ceiling, plan, shared, metrics, now)
 
     def _send(self, prompt: _Prompt, deltas: Deltas) -> Answer:
@@ -122,6 +129,8 @@ class ModelStep:
             fingerprint=fingerprint(view, session.agent, markers),
             message_id=reply.message_id,
         )
+        if reply.billed and view.last_call is None and reply.tokens.prompt >= view.head.tokens / 2:
+            view.head.counted.setdefault(self._reader, reply.tokens.prompt)
         details = {"refusal": reply.detail} if reply.detail else {}
         reason, load = reply.miss_reason, lambda ref: self.load_head(ref).prefix
         found = diagnose(view, call, model, markers, plan.warm_until, reason, load)

@@ -33,6 +33,8 @@ from warmfront.workers.context.scene import Scene, protected_ids
 from warmfront.workers.context.view import COMPACTION
 
 RECENT_TOKENS = 20_000
+OVERDUE = 3
+"""Once the rent is this many times the price, a rewrite waits for nothing."""
 NEAR_TIER = 0.95
 ROOMY = 0.6
 """A prompt at this share of its limit has room to grow."""
@@ -107,7 +109,8 @@ class Engine:
             due = [
                 rewrite
                 for rewrite in smaller
-                if rewrite.rent_usd >= rewrite.usd and not self._pays_to_wait(rewrite)
+                if rewrite.rent_usd >= rewrite.usd
+                and (rewrite.rent_usd > OVERDUE * rewrite.usd or not self._pays_to_wait(rewrite))
             ]
         else:
             per_token = at.model.rates(tokens).write(at.ttl) / MILLION
@@ -125,7 +128,10 @@ class Engine:
         rounds: Counter[int] = Counter()
         for entry in view.entries:
             rounds[entry.turn] += entry.tokens * (entry.kind in ("reply", "result"))
-        usual, protected = rounds.total() / len(rounds), rewrite.draft.scene.protected
+        # A reply with no tool call is short, and would make every round look large.
+        with_calls = {entry.turn for entry in view.entries if entry.call}
+        usual = rounds.total() / max(1, len(with_calls))
+        protected = rewrite.draft.scene.protected
         recent = dict.fromkeys(e.turn for e in view.entries if e.call and e.id in protected)
         spared = accumulate(rounds[turn] - usual for turn in recent)
         return any(n * keeping_usd > calls * waiting_usd for calls, n in enumerate(spared, 1))

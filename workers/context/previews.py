@@ -21,7 +21,8 @@ SHAPE_CHARS = 400
 _ERRORS = (
     re.compile(
         r"\b(?:FAIL(?:ED|URE)?|ERROR|FATAL|CRITICAL|Traceback|panic(?:ked)?|not ok)\b"
-        r"|(?:Error|Exception|\berror|\bfatal)(?:\[\w+\]| TS\d+)?:|^E {3}|[✗✕✖❌]",
+        r"|(?:Error|Exception|\berror|\bfatal)(?:\[\w+\]| TS\d+)?:|^E {3}|[✗✕✖❌]"
+        r"|Segmentation fault|core dumped|^Killed|\bSIG(?:SEGV|ABRT|KILL|BUS)\b|[Oo]ut of memory",
         re.MULTILINE,
     ),
     re.compile(r"(?i)(?<!\b0 )(?<!no )\b(?:errors?|fail(?:ed|ures?|ing)|exception|denied)\b"),
@@ -72,32 +73,32 @@ def _ends(text: str, chars: int) -> Span:
 
 def _error_spans(text: str, start: int, end: int, chars: int) -> list[Span]:
     spans: list[Span] = []
-    for pattern in _ERRORS:
-        for at in _distinct_errors(pattern, text, start, end):
-            if any(first <= at < last for first, last in spans):
-                continue
-            # Where its neighbours do not fit, the line alone may.
-            for first, last in (_lines_around(text, at, n) for n in (NEIGHBOURS, 0)):
-                if (size := last - first + GAP_CHARS) <= chars:
-                    spans.append((first, last))
-                    chars -= size
-                    break
-            if chars < 2 * GAP_CHARS:
-                return spans
+    for at in _distinct_errors(text, start, end):
+        if any(first <= at < last for first, last in spans):
+            continue
+        # Where its neighbours do not fit, the line alone may.
+        for first, last in (_lines_around(text, at, n) for n in (NEIGHBOURS, 0)):
+            if (size := last - first + GAP_CHARS) <= chars:
+                spans.append((first, last))
+                chars -= size
+                break
+        if chars < 2 * GAP_CHARS:
+            break
     return spans
 
 
-def _distinct_errors(pattern: re.Pattern[str], text: str, start: int, end: int) -> Iterator[int]:
+def _distinct_errors(text: str, start: int, end: int) -> Iterator[int]:
     """Lines that differ only in their numbers come after all others."""
     seen: set[str] = set()
     repeats = []
-    for match in islice(pattern.finditer(text, start, end), ERRORS_SCANNED):
-        line = re.sub(r"\d+", "", text[slice(*_lines_around(text, match.start(), 0))])
-        if line in seen:
-            repeats.append(match.start())
-        else:
-            seen.add(line)
-            yield match.start()
+    for pattern in _ERRORS:
+        for match in islice(pattern.finditer(text, start, end), ERRORS_SCANNED):
+            line = re.sub(r"\d+", "", text[slice(*_lines_around(text, match.start(), 0))])
+            if line in seen:
+                repeats.append(match.start())
+            else:
+                seen.add(line)
+                yield match.start()
     yield from repeats[:50]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -71,6 +71,11 @@ class Head:
     @cached_property
     def ceiling(self) -> int:
         return PROVIDER_PROMPT_TOKENS + sum(map(text_ceiling, self._texts))
+
+    @cached_property
+    def counted(self) -> dict[Hashable, int]:
+        """The provider's count of a whole prompt that began with it, which is a tighter ceiling."""
+        return {}
 
     @cached_property
     def defers(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from posixpath import normpath
 from typing import Any
 
 from warmfront.shared.records.messages import ToolCall
@@ -18,6 +19,11 @@ PIECES_KEPT = 20
 FILE_CHARS_KEPT = 120_000
 PATH_ARGUMENTS = ("path", "file_path", "filepath", "filename", "file", "file_name", "target_file")
 CONTENT_ARGUMENTS = ("content", "contents", "file_text")
+REFUSAL_CHARS = 500
+_REFUSAL = re.compile(
+    r"(?i)\W{0,3}(?:\w*error\b|failed\b|cannot |could not |unable to |permission denied|no such )"
+)
+"""Many tools return their errors as text."""
 _LINE_NUMBER = re.compile(r"^ *\d+[\t→]", re.MULTILINE)
 
 
@@ -64,8 +70,10 @@ Files = Mapping[str, File]
 
 def with_result(files: Files, call: ToolCall, result: Entry, reply: int) -> Files:
     named = (call.input.get(name) for name in PATH_ARGUMENTS)
-    path = next((shorten(value, 300) for value in named if isinstance(value, str)), None)
+    path = next((normpath(shorten(value, 300)) for value in named if isinstance(value, str)), None)
     if path is None or result.is_error or result.tool_kind not in ("file_read", "file_write"):
+        return files
+    if _REFUSAL.match(result.whole) and len(result.whole) < REFUSAL_CHARS:
         return files
     before = files.get(path, File())
     arguments = {name: value for name, value in call.input.items() if name not in PATH_ARGUMENTS}

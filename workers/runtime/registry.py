@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 from pydantic import BaseModel
 
 from warmfront.shared.definitions.agent import Agent, schema_of
+from warmfront.shared.definitions.bindings import OPAQUE
 from warmfront.shared.definitions.mcp import McpServer
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.definitions.policies import Layer
@@ -94,7 +95,8 @@ class AppCode:
         for candidates in (own, others):
             found = [one for one in candidates if wanted.binding in (None, one.binding)]
             # Functions that were made alike, and bound to the same values, are one.
-            kinds = {(_origin(one), wanted.binding or _function(one)) for one in found}
+            is_known = wanted.binding and not wanted.binding.startswith(OPAQUE)
+            kinds = {(_origin(one), is_known or _function(one)) for one in found}
             if len(kinds) == 1:
                 return found
         what = f"{type(wanted).__name__.lower()} {wanted.name!r} of agent {agent.name!r}"
@@ -106,7 +108,7 @@ class AppCode:
         if own or others:
             raise MissingCode(
                 f"The {what} is bound to other values than the worker's, by a partial, a closure "
-                "or an object, and those cannot travel. Bind the same values on both sides."
+                "or an object, and those cannot travel. Import one definition on both sides."
             )
         hint = did_you_mean(wanted.name, (n for _, n in self._named if n != wanted.name))
         raise MissingCode(f"The worker's --app module does not define the {what}.{hint}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import io
 from collections.abc import Iterable, Iterator, Mapping
+from email.message import Message
 from enum import Enum
 from typing import Any
 
@@ -63,7 +64,9 @@ class _Reader:
             return f"[attachment {len(self.attachments)}: {value.name or value.media_type}]"
         value = _unwrapped(value)
         if isinstance(value, Mapping):
-            return {_key(name): self._plain(item, depth + 1) for name, item in value.items()}
+            plain = {_key(name): self._plain(item, depth + 1) for name, item in value.items()}
+            # JSON would write 1 and "1" as one key.
+            return plain if len(set(map(str, plain))) == len(plain) else list(plain.items())
         if isinstance(value, list | tuple | set | frozenset | Iterator):
             return [self._plain(item, depth + 1) for item in value]
         return self._plain(value, depth) if isinstance(value, str | bytes) else value
@@ -73,6 +76,10 @@ def _unwrapped(value: Any) -> Any:
     """Libraries' tables, arrays and rows as plain containers, each by the method that it offers."""
     if isinstance(value, dict | list):
         return value
+    if isinstance(value, BaseException):
+        return f"{type(value).__name__}: {value}"
+    if isinstance(value, Message):
+        return value.as_string()
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", by_alias=True, fallback=_unwrapped)
     if dataclasses.is_dataclass(value):
@@ -86,6 +93,10 @@ def _unwrapped(value: Any) -> Any:
         )
         rows = table.astype(object).where(table.notna(), None).itertuples(index=False, name=None)
         return {"columns": list(map(str, table.columns)), "rows": rows}
+    if names := getattr(dtype := getattr(value, "dtype", None), "names", None):  # NumPy's records
+        return iter(value) if value.ndim else {name: value[name] for name in names}
+    if getattr(dtype, "kind", None) in ("M", "m"):  # Times, which tolist() would make bare numbers
+        return iter(value) if value.ndim else str(value)
     for method in ("_asdict", "to_dicts", "to_pylist", "tolist", "to_dict"):
         if callable(convert := getattr(value, method, None)):
             return convert()
@@ -101,7 +112,8 @@ def _row(names: list[str], row: Any) -> Any:
     if isinstance(row, Iterator) or hasattr(row, "fetchall"):
         return iter(row)
     if len(set(names)) < len(names):
-        return [{name: cell} for name, cell in zip(names, row, strict=True)]
+        cells = row.items() if hasattr(row, "items") else zip(names, row, strict=True)
+        return [{name: cell} for name, cell in cells]
     return {name: row[name] for name in names}
 
 

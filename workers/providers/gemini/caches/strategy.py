@@ -51,7 +51,7 @@ class ExplicitCaching:
             try:
                 return send(replace(request, cache_name=record.name, cached_until=record.place))
             except ProviderFault as fault:
-                if fault.kind == "invalid":
+                if fault.kind == "invalid" and not fault.billed:
                     # The cache is to blame only if the same request succeeds without it.
                     answer = send(request)
                     lifecycle.discard(record, fault)
