@@ -11,6 +11,10 @@ BLANK = "***"
 SECRET_CHARS = 6
 """Shorter values, such as `1` or `debug`, would blank out ordinary words."""
 _SECRET_NAME = re.compile(r"(?i)KEY(?!BOARD)|TOKEN|SECRET|PASSW|PASS$|_PWD$|CREDENTIAL|AUTH(?!OR_)")
+_SECRET_HEADER = re.compile(
+    r"(?i)(?:auth|authorization|(?:api|access|virtual|subscription)[-_]?key|token|cookie)$"
+    r"|secret|passw|credential"
+)
 _OWN_NAME = re.compile(r"ANTHROPIC_|GEMINI_|GOOGLE_|OPENAI_|AWS_|WARMFRONT_")
 _URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]{0,200}:)(?!\d{1,5}/)([^\s\"']{1,500})(?=@)")
 _LABEL = r"(?:api[_-]?key|token|secret(?:_?key)?|passw(?:or)?d|passphrase|[_-]pass|\bpwd)"
@@ -41,9 +45,18 @@ def without(secrets: Iterable[str], text: str) -> str:
     return text
 
 
+def is_own_variable(name: str) -> bool:
+    """Whether it belongs to Warmfront or to a provider's SDK."""
+    return _OWN_NAME.match(name) is not None
+
+
+def holds_secret(header: str, value: str) -> bool:
+    return bool(_SECRET_HEADER.search(header) or _KEY_SHAPES.search(value))
+
+
 class Redactor:
     def __init__(self, environment: Mapping[str, str], *passwords: str) -> None:
-        own = {name: value for name, value in environment.items() if _OWN_NAME.match(name)}
+        own = {name: value for name, value in environment.items() if is_own_variable(name)}
         self._own = {*_secrets_in(own), *filter(_is_no_word, passwords)}
         self._environment = environment
 

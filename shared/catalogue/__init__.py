@@ -6,15 +6,18 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
 from warmfront.shared.catalogue.models import Capabilities, Model, ModelOverride, Prices
 from warmfront.shared.catalogue.platforms import Platforms
+from warmfront.shared.definitions.server_tools import ServerToolName
 from warmfront.shared.errors import InvalidRequest, did_you_mean
 
 Row = dict[str, Any]
 DAY_SECONDS = 86_400
 _DATE_SUFFIX = re.compile(r"[-@]\d{8}$")
+_CLAUDE_SETTINGS = ("stop_sequences", "tool_choice", "parallel_tool_calls", "citations")
+_GEMINI_SETTINGS = ("stop_sequences", "tool_choice", "forced_tool_choice", "seed")
 
 
 def _claude(min_cache_tokens: int, **changes: Any) -> Row:
@@ -27,6 +30,10 @@ def _claude(min_cache_tokens: int, **changes: Any) -> Row:
         "pings": True,
         "deferred_tools": True,
         "diagnostics": True,
+        "settings": (*_CLAUDE_SETTINGS, "forced_tool_choice"),
+        "structured_output": True,
+        "server_tools": get_args(ServerToolName),
+        "search_usd": 0.01,
         "small_model": "claude-haiku-5-5",
         **changes,
     }
@@ -47,11 +54,17 @@ def _gemini(storage_usd_per_hour: float | None = None) -> Row:
         },
         "explicit_cache_min_tokens": 1024 if storage_usd_per_hour else None,
         "storage_usd_per_hour": storage_usd_per_hour,
+        "settings": _GEMINI_SETTINGS,
+        "structured_output": True,
+        "server_tools": get_args(ServerToolName),
+        "search_usd": 0.014,
         "small_model": "gemini-3.1-flash-lite",
     }
 
 
-_BOUND = _claude(512, binds_thinking=True)
+_BOUND = _claude(512, binds_thinking=True, settings=_CLAUDE_SETTINGS)
+# Later Gemini models accept these and ignore them.
+_SAMPLES = {"settings": (*_GEMINI_SETTINGS, "temperature", "top_p", "top_k")}
 _XHIGH = {**_gemini(), "takes_xhigh": True}
 _OF_NEW_MODELS = {"anthropic": _BOUND, "gemini": _gemini()}
 _KNOWN: dict[str, Row] = {
@@ -61,7 +74,7 @@ _KNOWN: dict[str, Row] = {
     "claude-opus-5-5": _BOUND,
     "claude-sonnet-5-6": _BOUND,
     "claude-sonnet-5-5": _BOUND,
-    "claude-haiku-5-5": _BOUND,
+    "claude-haiku-5-5": _claude(512, binds_thinking=True),
     "claude-opus-5": _claude(512),
     "claude-opus-4-8": _claude(1024),
     "claude-opus-4-7": _claude(2048),
@@ -78,8 +91,8 @@ _KNOWN: dict[str, Row] = {
     "gemini-3.7-flash": _gemini(1.0),
     "gemini-3.6-flash": _gemini(1.0),
     "gemini-3.5-flash-lite": _gemini(1.0),
-    "gemini-3.1-flash-lite": _gemini(1.0),
-    "gemini-3.1-pro-preview": _gemini(4.5),
+    "gemini-3.1-flash-lite": _gemini(1.0) | _SAMPLES,
+    "gemini-3.1-pro-preview": _gemini(4.5) | _SAMPLES,
 }
 
 

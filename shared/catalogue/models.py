@@ -7,7 +7,9 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from warmfront.shared.definitions.base import Definition
+from warmfront.shared.definitions.model_settings import SettingName
 from warmfront.shared.definitions.policies import Tier, Ttl
+from warmfront.shared.definitions.server_tools import ServerToolName
 from warmfront.shared.records.usage import Tokens
 
 ProviderName = Literal["anthropic", "gemini"]
@@ -59,6 +61,13 @@ class Capabilities(Definition):
     diagnostics: bool = False
     takes_xhigh: bool = False
     """Gemini's highest thinking level."""
+    settings: tuple[SettingName, ...] = ("stop_sequences",)
+    """The `ModelSettings` that it takes."""
+    structured_output: bool = False
+    """Whether the provider can hold its reply to a schema."""
+    server_tools: tuple[ServerToolName, ...] = ()
+    search_usd: Rate = 0
+    """The fee for one web search."""
     counts_tokens: bool = True
     top_tokens_per_second: PositiveInt = 300
     """No faster does it write, which bounds what a call that is cut off can have cost."""
@@ -98,6 +107,10 @@ class Model(Capabilities):
             + tokens.output * rates.output
         ) / MILLION
 
+    def fees(self, tokens: Tokens) -> float:
+        """What server tools cost beside their tokens. No tier or region changes it."""
+        return (tokens.searches or 0) * self.search_usd
+
     def usd_without_cache(self, tokens: Tokens) -> float:
         return self.usd(Tokens(uncached=tokens.prompt, output=tokens.output))
 
@@ -125,6 +138,10 @@ class ModelOverride(Definition):
     deferred_tools: bool | None = None
     diagnostics: bool | None = None
     takes_xhigh: bool | None = None
+    settings: tuple[SettingName, ...] | None = None
+    structured_output: bool | None = None
+    server_tools: tuple[ServerToolName, ...] | None = None
+    search_usd: Rate | None = None
     counts_tokens: bool | None = None
     top_tokens_per_second: PositiveInt | None = None
     explicit_cache_min_tokens: PositiveInt | None = None

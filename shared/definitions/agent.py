@@ -21,7 +21,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from warmfront.shared import limits
 from warmfront.shared.definitions.base import Definition, Many, Name, Prose
 from warmfront.shared.definitions.budget import AgentBudget, Budget
+from warmfront.shared.definitions.model_settings import ModelSettings
 from warmfront.shared.definitions.policies import CachePolicy, ContextPolicy, ToolPolicy
+from warmfront.shared.definitions.server_tools import ServerTool
 from warmfront.shared.definitions.tools import Tool, tool
 from warmfront.shared.json_schema.validation import checked_schema
 
@@ -51,12 +53,16 @@ class Agent(Definition):
 
     name: Name
     model: Name
+    fallback: Annotated[Many[Name], Field(max_length=limits.FALLBACKS)] = ()
+    """Models that a run moves to, in this order, when its own is overloaded or out of quota."""
     instructions: Prose = ""
     role: Prose = ""
     """Instructions of this agent alone, placed after all that it shares with others."""
     description: Prose = ""
     """What an agent that can delegate to this one is told about it."""
     tools: Annotated[Many[Tool], Field(max_length=limits.TOOLS)] = ()
+    server_tools: Many[ServerTool] = ()
+    """Tools that the provider runs."""
     mcp_servers: Many[Name] = ()
     """Names of servers that the workers declare."""
     delegates: Many[Agent] = ()
@@ -69,6 +75,7 @@ class Agent(Definition):
     thinking: Literal["adaptive", "disabled"] | Annotated[int, Field(ge=1024)] | None = None
     """Unset, the model's default. A number is a budget of thinking tokens."""
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    settings: ModelSettings = Field(default_factory=ModelSettings)
 
     context: ContextPolicy = Field(default_factory=ContextPolicy)
     cache: CachePolicy = Field(default_factory=CachePolicy)
@@ -83,14 +90,23 @@ class Agent(Definition):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for what, named in (("tools", self.tools), ("delegates", self.delegates)):
+        for what, named in (
+            ("tools", (*self.tools, *self.server_tools)),
+            ("delegates", self.delegates),
+        ):
             for name, count in Counter(item.name for item in named).items():
                 if count > 1:
                     raise ValueError(f"{count} {what} are named {name!r}")
+        if len(set(self.models)) < len(self.models):
+            raise ValueError("fallback repeats a model")
         if isinstance(self.thinking, int) and self.thinking >= self.max_tokens:
             raise ValueError("max_tokens includes thinking, so it must be larger than thinking")
         limits.require_within("levels of delegation", self.depth, limits.DELEGATION_DEPTH)
         return self
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        return self.model, *self.fallback
 
     @property
     def depth(self) -> int:

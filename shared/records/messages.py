@@ -23,6 +23,10 @@ class _Block(Struct, frozen=True, omit_defaults=True):
 
 class Text(_Block, frozen=True, tag="text"):
     text: str
+    extra: str = ""
+    """The provider's other fields, such as its citations, as JSON. They go back to it alone."""
+    continues: bool = False
+    """Whether it goes on from the text before it, with no line break between."""
 
 
 class Thinking(_Block, frozen=True, tag="thinking"):
@@ -57,7 +61,32 @@ class ToolReference(_Block, frozen=True, tag="tool"):
     name: str
 
 
-Block = Text | Thinking | ToolCall | Media | ToolReference
+class Native(_Block, frozen=True, tag="native"):
+    """A block of a reply that only its provider understands, and that goes back to it unchanged."""
+
+    json: str
+    text: str = ""
+    """What other providers, summaries and recall get in its place."""
+    opens: str = ""
+    closes: str = ""
+    """The id of the server tool's call that it makes, or that it answers."""
+
+
+Block = Text | Thinking | ToolCall | Media | ToolReference | Native
+
+
+class Citation(Struct, frozen=True, omit_defaults=True):
+    """A source that the provider names for a part of an answer."""
+
+    text: str = ""
+    """The part of the answer."""
+    url: str = ""
+    title: str = ""
+    """Of the page, or the name of the attachment."""
+    quote: str = ""
+    """The source's own words, where the provider gives them."""
+    pages: tuple[int, int] | None = None
+    """The first and last page of a PDF, from 1."""
 
 
 class ToolDef(Struct, frozen=True, omit_defaults=True):
@@ -101,7 +130,7 @@ def media_for(attachment: Attachment) -> Media:
 def block_text(block: Block) -> str:
     """A block as plain text, for summaries, recall and sizing."""
     match block:
-        case Text() | Thinking():
+        case Text() | Thinking() | Native():
             return block.text
         case ToolCall():
             return f"{block.name}({msgspec.json.encode(block.input).decode()})"
@@ -113,4 +142,23 @@ def block_text(block: Block) -> str:
 
 def text_of(blocks: tuple[Block, ...]) -> str:
     """What the blocks say, without thinking, calls or attachments."""
-    return "\n".join(block.text for block in blocks if isinstance(block, Text))
+    texts = [block for block in blocks if isinstance(block, Text)]
+    return "".join(t.text if t.continues or not n else f"\n{t.text}" for n, t in enumerate(texts))
+
+
+def is_native(block: Block) -> bool:
+    return isinstance(block, Native) or (isinstance(block, Text) and bool(block.extra))
+
+
+def portable(blocks: tuple[Block, ...]) -> tuple[Block, ...]:
+    """A reply's blocks as any provider takes them, apart from its thinking."""
+    plain: list[Block] = []
+    for block in blocks:
+        last = plain[-1] if plain else None
+        if isinstance(block, Text) and block.continues and isinstance(last, Text):
+            plain[-1] = Text(last.text + block.text)
+        elif not isinstance(block, Text | Native):
+            plain.append(block)
+        elif block.text.strip():
+            plain.append(Text(block.text))
+    return tuple(plain)

@@ -18,6 +18,8 @@ class Tokens(Struct, frozen=True, omit_defaults=True):
     cache_write_5m: int | None = None
     cache_write_1h: int | None = None
     output: int = 0
+    searches: int | None = None
+    """Web searches by the provider, each of which has a fee."""
 
     @property
     def read(self) -> int:
@@ -52,6 +54,9 @@ class Usage(Struct, frozen=True):
     """What the same prompts would have cost with no caching and no pings."""
     usd_estimated: float = 0.0
     """The part of `usd` that is an upper bound, because the call was cut off."""
+    searches: int = 0
+    usd_fees: float = 0.0
+    """The part of `usd` that is fees for server tools, and not for tokens."""
 
     def __add__(self, other: Usage) -> Usage:
         pairs = zip(structs.astuple(self), structs.astuple(other), strict=True)

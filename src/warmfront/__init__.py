@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from warmfront.shared.definitions.attachments import Attachment as Attachment
     from warmfront.shared.definitions.budget import Budget as Budget, Tenant as Tenant
     from warmfront.shared.definitions.mcp import McpServer as McpServer
+    from warmfront.shared.definitions.model_settings import ModelSettings as ModelSettings
     from warmfront.shared.definitions.pipeline import (
         Debate as Debate,
         Pipeline as Pipeline,
@@ -34,6 +35,11 @@ if TYPE_CHECKING:
         Layer as Layer,
         ToolPolicy as ToolPolicy,
         layer as layer,
+    )
+    from warmfront.shared.definitions.server_tools import (
+        CodeExecution as CodeExecution,
+        WebFetch as WebFetch,
+        WebSearch as WebSearch,
     )
     from warmfront.shared.definitions.tools import Tool as Tool, tool as tool
     from warmfront.shared.errors import (
@@ -54,7 +60,7 @@ if TYPE_CHECKING:
     )
     from warmfront.shared.records.events import Event as Event
     from warmfront.shared.records.jobs import Approval as Approval
-    from warmfront.shared.records.messages import Text as Text
+    from warmfront.shared.records.messages import Citation as Citation, Text as Text
     from warmfront.shared.records.session_log import Hide as Hide, Note as Note, Replace as Replace
     from warmfront.shared.records.usage import Usage as Usage
     from warmfront.shared.store.budgets import BudgetUse as BudgetUse
@@ -91,7 +97,9 @@ _NAMES = {
     "shared.records.events": ("Event",),
     "shared.records.session_log": ("Hide", "Note", "Replace"),
     "shared.definitions.mcp": ("McpServer",),
-    "shared.records.messages": ("Text",),
+    "shared.records.messages": ("Citation", "Text"),
+    "shared.definitions.model_settings": ("ModelSettings",),
+    "shared.definitions.server_tools": ("CodeExecution", "WebFetch", "WebSearch"),
     "shared.catalogue.models": ("ModelOverride", "Prices"),
     "shared.definitions.pipeline": ("Debate", "Pipeline", "Step"),
     "shared.definitions.policies": (

@@ -24,6 +24,7 @@ from warmfront.shared.store.connection import Op
 from warmfront.shared.store.ledger import Payer
 from warmfront.workers.agent.cancellation import BRIEF_SECONDS, Control, Halt, LeaseLost, Pause
 from warmfront.workers.agent.journal import Journal
+from warmfront.workers.agent.requests import request_of
 from warmfront.workers.agent.retries import Retries
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.context.entries import Entry
@@ -150,9 +151,8 @@ class Meter:
 
     def request(self, entries: Sequence[Entry], max_tokens: int, **fields: Any) -> Request:
         """On the session's prefix, with the settings that its cache depends on."""
-        view, agent, load = self.session.view, self.session.agent, self.store.blobs.get
-        fields |= {"system": view.system, "thinking": agent.thinking, "effort": agent.effort}
-        return Request(self.session.model, view.head, entries, max_tokens, load, **fields)
+        provider, load = self.providers[self.session.model.provider], self.store.blobs.get
+        return request_of(self.session, provider, entries, max_tokens, load_blob=load, **fields)
 
     def reservation(self, model: Model, kind: CallKind, tokens: int, usd: float) -> Reservation:
         name, endpoint = self.store.new_token(), self.providers[model.provider].endpoint(model)

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from warmfront.shared.catalogue.models import Model
+from warmfront.shared.definitions.model_settings import NO_SETTINGS, ModelSettings
+from warmfront.shared.definitions.server_tools import ServerTool
 from warmfront.shared.limits import INPUT_DEPTH
-from warmfront.shared.records.messages import Block, Media, ToolCall, ToolReference
+from warmfront.shared.records.messages import (
+    Block,
+    Citation,
+    Media,
+    Text,
+    ToolCall,
+    ToolReference,
+    is_native,
+    portable,
+)
 from warmfront.shared.records.session_log import StopReason
 from warmfront.shared.records.usage import Tokens
 from warmfront.shared.text import shorten, well_formed
@@ -42,6 +53,13 @@ class Request:
     cache_name: str | None = None
     """An explicit cache that holds the system text, the tools and all before `cached_until`."""
     cached_until: Place = (0, 0)
+    settings: ModelSettings = NO_SETTINGS
+    """As they hold for this call. The model takes all that are set."""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """`settings.extra_headers`, with the worker's secrets filled in."""
+    output_schema: dict[str, Any] | None = None
+    """To enforce. It is as `Provider.enforceable` returned it, and the prompt states it too."""
+    server_tools: Sequence[ServerTool] = ()
 
     @cached_property
     def encode(self) -> Callable[[Media], Encoded]:
@@ -61,6 +79,7 @@ class Completion:
     billed: bool = True
     surcharge: float = 0
     """The share that the provider adds to the catalogue's prices for this call."""
+    citations: tuple[Citation, ...] = ()
 
 
 FaultKind = Literal[
@@ -122,6 +141,13 @@ class Api(Protocol):
 def is_plain(entry: Entry) -> bool:
     """Attachments and references are not kept rendered: they are large, or vary by model."""
     return not any(isinstance(block, Media | ToolReference) for block in entry.blocks)
+
+
+def blocks_for(provider: str, entry: Entry) -> tuple[Block, ...]:
+    """What only another provider understands becomes text."""
+    if entry.provider == provider or not any(map(is_native, entry.blocks)):
+        return entry.blocks
+    return portable(entry.blocks) or (Text("[...]"),)
 
 
 def with_legal_calls(blocks: Iterable[Block], earlier: Iterable[Entry]) -> tuple[Block, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from warmfront.shared.catalogue.models import Model
 from warmfront.shared.settings import Settings
@@ -46,6 +46,18 @@ class Provider(ABC, Generic[A]):
     def endpoint(self, model: Model) -> str:
         """Calls with the same one share a rate limit, and fail together."""
         return f"{self.account}:{model.api_name or model.name}"
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        return self._environment
+
+    def enforceable(self, schema: dict[str, Any], request: Request) -> dict[str, Any] | None:
+        """A typed result's schema as it can be enforced in this request, if it can.
+
+        It may allow more than the original, which the answer is checked against, and never
+        shuts out what that asks for. Its top need not be an object.
+        """
+        return None
 
     def with_caching(
         self, send: Send, session: OpenSession, meter: Meter, ceiling: int, *, warm: bool
