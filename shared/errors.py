@@ -20,6 +20,7 @@ FailureKind = Literal[
     "credentials",
     "configuration",
     "refused",
+    "blocked",
     "truncated",
     "max_steps",
     "repeating",
@@ -103,6 +104,10 @@ class JobCancelled(JobFailed):
     """The job was cancelled."""
 
 
+class JobBlocked(JobFailed):
+    """A hook stopped the message or the answer. `failure.details` says which."""
+
+
 class DeadlineExceeded(JobFailed):
     """The job, or one of its steps, ran out of time."""
 
@@ -114,6 +119,7 @@ class ProviderError(JobFailed):
 _ERRORS: dict[FailureKind, type[JobFailed]] = {
     "budget": BudgetExceeded,
     "cancelled": JobCancelled,
+    "blocked": JobBlocked,
     "deadline": DeadlineExceeded,
     "timeout": DeadlineExceeded,
     "provider": ProviderError,

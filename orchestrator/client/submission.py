@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypedDict, TypeVar
@@ -36,6 +37,8 @@ class JobOptions(TypedDict, total=False):
     timeout_seconds: float | None
     idempotency_key: str | None
     """The same key and request again returns the first job, for as long as that is stored."""
+    deps: Any
+    """JSON for the `RunContext` of tools and hooks. No model is shown it."""
 
 
 class MessageOptions(JobOptions, total=False):
@@ -56,6 +59,7 @@ class CheckedJobOptions(Definition):
     tenant: Tenant | Name | None = None
     timeout_seconds: Seconds | None = None
     idempotency_key: Name | None = None
+    deps: Any = None
 
 
 class CheckedMessageOptions(CheckedJobOptions):
@@ -130,6 +134,10 @@ class Submission:
         self.id = (digest(key, tenant, session or "") if key else uuid.uuid4().hex)[:JOB_ID_CHARS]
         self._holds: dict[str, Op] = {}
         self._agents: dict[int, tuple[Agent, str]] = {}
+        self._deps, self._deps_json = "", b"{}"
+        if options.deps is not None:
+            self._deps_json = data = json_of("the deps", options.deps, limits.MESSAGE_CHARS)
+            self._deps, self._holds["deps"] = backend.store.blobs.hold(f"job:{self.id}", data)
 
     @property
     def is_repeat(self) -> bool:
@@ -191,8 +199,10 @@ class Submission:
             session=self._session,
             stagger_seconds=settings.stagger_seconds if stagger is None else stagger,
             timeout_seconds=options.timeout_seconds or timeout,
+            deps=self._deps,
             **blobs,
         )
+        request = [request, json.loads(self._deps_json)] if self._deps else request
         stated = msgspec.json.encode(request, order="sorted") if options.idempotency_key else b""
         agreed = digest(definition.name, stated)[:32]
         placement = Placement(self._backend.queue, self._backend.owner, self._caps, self._repin)

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
+from warmfront.shared.definitions.context import context_parameter
 from warmfront.shared.errors import InvalidRequest
 
 
@@ -32,7 +33,9 @@ def describe_function(function: Callable[..., Any]) -> dict[str, Any]:
     bound, described = _parts_of(function)
     name = getattr(described, "__name__", type(described).__name__)
     signature = inspect.signature(described)
-    free = inspect.signature(function).parameters.keys() - bound.keys()
+    context = context_parameter(function)
+    given = {context.name} if context else set()
+    free = inspect.signature(function).parameters.keys() - bound.keys() - given
     parameters = [one for one in signature.parameters.values() if one.name in free]
     if problem := _problem_with(described, parameters):
         raise InvalidRequest(f"Tool {name!r}: {problem}")
@@ -42,16 +45,18 @@ def describe_function(function: Callable[..., Any]) -> dict[str, Any]:
         return arguments
 
     collect.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    collect.__annotations__ = {p.name: p.annotation for p in parameters if p.annotation != p.empty}
     converter: TypeAdapter[Any] = TypeAdapter(collect)  # type: ignore[arg-type]
 
     @functools.wraps(function)
     def call(**arguments: Any) -> Any:
+        unconverted = {name: arguments.pop(name) for name in given}
         try:
             converted = converter.validate_json(to_json(arguments))
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise BadArguments("; ".join(problems)) from None
-        return function(**(converted | bound))
+        return function(**(converted | unconverted | bound))
 
     vars(call)["as_written"] = function
     call.__qualname__ = getattr(described, "__qualname__", type(described).__qualname__)

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 
 from warmfront.shared.definitions.base import Definition, Prose, Seconds
 from warmfront.shared.definitions.bindings import binding_of
+from warmfront.shared.definitions.hooks import require_parameters
 from warmfront.shared.definitions.signatures import as_written, describe_function
 from warmfront.shared.json_schema.validation import checked_schema
 
@@ -43,7 +44,10 @@ class Tool(Definition):
     idempotent: bool = False
     """Whether a call that a crash interrupted may run again."""
     approval: bool = False
-    """Whether each call waits for a person."""
+    """Whether a call waits for a person. Given a function of `(ctx, arguments)`, that decides."""
+    approval_rule: Callable[..., Any] | None = Field(default=None, exclude=True, repr=False)
+    conditional: bool = False
+    """Whether `approval` was given as a function."""
     timeout_seconds: Seconds = 3600
     trust: Trust = "guest"
     """The least trust that the sender needs."""
@@ -66,6 +70,9 @@ class Tool(Definition):
         fields.setdefault("origin", getattr(fields.get("function"), "__qualname__", None))
         if "binding" not in fields and callable(function := fields.get("function")):
             fields["binding"] = binding_of(as_written(function))
+        if callable(rule := fields.get("approval")):
+            require_parameters("A function for approval", rule, ("ctx", "arguments"))
+            fields |= {"approval": True, "approval_rule": rule, "conditional": True}
         super().__init__(**fields)
 
     @field_validator("name")
@@ -90,8 +97,13 @@ class Tool(Definition):
 
     def no_laxer_than(self, other: Tool) -> Tool:
         """With the stricter of the two definitions' safeguards."""
+        asking = [one for one in (self, other) if one.approval]
+        rules = {one.approval_rule for one in asking} - {None}
+        conditional = len(rules) == 1 and all(one.conditional for one in asking)
         changes = {
-            "approval": self.approval or other.approval,
+            "approval": bool(asking),
+            "conditional": conditional,
+            "approval_rule": rules.pop() if conditional else None,
             "trust": self.trust if trusted(self.trust, other.trust) else other.trust,
             "idempotent": self.idempotent and other.idempotent,
         }

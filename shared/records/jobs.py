@@ -50,6 +50,10 @@ class Ask(Record, frozen=True, kw_only=True):
     retrieved: tuple[str, ...] = ()
     skills: dict[str, str] = {}
     trust: Trust | None = None
+    screened: tuple[str, ...] = ()
+    """The message hooks that it has passed."""
+    blocked: Failure | None = None
+    """Set, in place of its content, if a hook stopped it."""
 
 
 class Setup(Record, frozen=True, kw_only=True):
@@ -118,6 +122,7 @@ class JobSpec(Record, frozen=True, kw_only=True):
     session: str | None = None
     pipeline: str = ""
     inputs: str = ""
+    deps: str = ""
     """Blobs, like `pipeline`."""
     stagger_seconds: float | None = None
     timeout_seconds: float | None = None
@@ -164,11 +169,17 @@ class Approval(Record, frozen=True, kw_only=True):
     tool: str | None = None
     arguments: dict[str, Any] = {}
     task: str = ""
+    input_schema: dict[str, Any] = {}
+    """What changed arguments must fit."""
 
 
 class Decision(Record, frozen=True, kw_only=True):
     approved: bool
     note: str = ""
+    by: str = ""
+    arguments: dict[str, Any] | None = None
+    """What the tool runs with: those that the person saw, unless `changed`."""
+    changed: bool = False
 
 
 def run_id(job: str, step_index: int, number: int) -> str:

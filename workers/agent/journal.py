@@ -26,7 +26,14 @@ class Journal:
         self._cursor, self.view = cache.view(run.session)
 
     def event(self, kind: str, /, **data: Any) -> Event:
-        return Event(kind, self._store.clock(), self._run.step, self._run.id, data)
+        return Event(
+            kind,
+            self._store.clock(),
+            self._run.step,
+            self._run.id,
+            data,
+            agent=self._run.agent_name,
+        )
 
     def commit(
         self,

@@ -15,6 +15,7 @@ from warmfront.shared.errors import WarmfrontError
 from warmfront.shared.redaction import Redactor
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
+from warmfront.shared.user_code.resources import Resources
 from warmfront.workers.providers.base import ProviderFault
 from warmfront.workers.providers.registry import PROVIDERS
 from warmfront.workers.runtime.heartbeat import Heartbeat
@@ -48,12 +49,14 @@ class Services:
         self.mcp = McpHub(mcp_servers)
         self.session_cache = SessionCache(store)
         self.heartbeat = Heartbeat(store, queue, private=settings.redis_url is None)
+        self.resources = Resources()
         self.stuck_calls = StuckCalls()
         self.redactor = Redactor(environment, urlsplit(store.db.url).password or "")
         self.draining = threading.Event()
         """Once set, each run hands itself over before its next step."""
 
     def close(self) -> None:
+        self.resources.close()
         self.mcp.close()
         for provider in self.providers.values():
             provider.close()

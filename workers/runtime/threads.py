@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from warmfront.workers.runtime.event_loops import EventLoops
+from warmfront.shared.user_code.event_loops import EventLoops
 
 IDLE_SECONDS = 30
 T = TypeVar("T")

@@ -18,7 +18,7 @@ from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.records.messages import ToolCall
 from warmfront.shared.redaction import Redactor
 from warmfront.shared.text import shorten
-from warmfront.workers.runtime.event_loops import TICK_SECONDS, AsyncCall
+from warmfront.shared.user_code.event_loops import TICK_SECONDS, AsyncCall
 from warmfront.workers.runtime.threads import POOL
 from warmfront.workers.tools.execution.results import Result, refused
 from warmfront.workers.tools.execution.values import text_and_attachments

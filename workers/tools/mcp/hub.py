@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from warmfront.shared.definitions.mcp import McpServer
 from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import InvalidRequest, WarmfrontError, did_you_mean
-from warmfront.workers.runtime.event_loops import EventLoop
+from warmfront.shared.user_code.event_loops import EventLoop
 from warmfront.workers.tools.mcp.convert import Output, output_of, tools_from
 
 if TYPE_CHECKING:
