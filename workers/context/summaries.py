@@ -19,7 +19,7 @@ SECTIONS = {
     "Errors and Resolutions": "what failed, what fixed it, what was tried in vain",
     "User Messages": "the gist of each, in order",
     "Constraints": "rules and preferences that still apply",
-    "Active OpenSession": "what is in progress",
+    "Active Work": "what is in progress",
     "Next Steps": "what remains",
 }
 TOKENS_PER_WORD = 2.5
