@@ -8,14 +8,25 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any, get_args
 
-from warmfront.shared.catalogue.models import Capabilities, Model, ModelOverride, Prices
+from warmfront.shared.catalogue import openai
+from warmfront.shared.catalogue.models import COMPATIBLE, Capabilities, Model, ModelOverride, Prices
 from warmfront.shared.catalogue.platforms import Platforms
 from warmfront.shared.definitions.server_tools import ServerToolName
 from warmfront.shared.errors import InvalidRequest, did_you_mean
 
 Row = dict[str, Any]
 DAY_SECONDS = 86_400
-_DATE_SUFFIX = re.compile(r"[-@]\d{8}$")
+_DATE_SUFFIX = re.compile(r"[-@]\d{8}$|-\d{4}-\d\d-\d\d$")
+_WRITE_PREMIUMS = {"cache_write_5m": 1.25, "cache_write_1h": 2.0}
+"""Over the input price, on a model with markers whose write prices are not stated."""
+_OPENAI_WRITE_PREMIUMS = _WRITE_PREMIUMS | {"cache_write_1h": 2.5}
+_LISTED_AS = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cache_read": "cache_read_mtok",
+    "cache_write_5m": "cache_write_mtok",
+    "cache_write_1h": "cache_write_1h_mtok",
+}
 _CLAUDE_SETTINGS = ("stop_sequences", "tool_choice", "parallel_tool_calls", "citations")
 _GEMINI_SETTINGS = ("stop_sequences", "tool_choice", "forced_tool_choice", "seed")
 
@@ -66,7 +77,7 @@ _BOUND = _claude(512, binds_thinking=True, settings=_CLAUDE_SETTINGS)
 # Later Gemini models accept these and ignore them.
 _SAMPLES = {"settings": (*_GEMINI_SETTINGS, "temperature", "top_p", "top_k")}
 _XHIGH = {**_gemini(), "takes_xhigh": True}
-_OF_NEW_MODELS = {"anthropic": _BOUND, "gemini": _gemini()}
+_OF_NEW_MODELS = {"anthropic": _BOUND, "gemini": _gemini(), "openai": openai.GPT}
 _KNOWN: dict[str, Row] = {
     "claude-fable-5-2": _BOUND,
     "claude-fable-5-1": _BOUND,
@@ -118,7 +129,11 @@ class Catalogue:
         """All but the prices, which take half a second to load."""
         override = self._overrides.get(name, ModelOverride())
         base = _KNOWN.get(self._listed_as(name))
-        if base is None and override.provider:
+        if override.provider == COMPATIBLE:
+            like = base or {}
+            window = override.window or like.get("window")
+            base = openai.compatible(window, like) if window else None
+        elif base is None and override.provider:
             base = _OF_NEW_MODELS[override.provider]
         if base is None:
             unknown = override.like or name
@@ -128,7 +143,8 @@ class Catalogue:
                 f'{{"{name}": {{"like": "claude-sonnet-5-6"}}}}.'
             )
         changes = override.model_dump(exclude_unset=True, exclude={"like", "prices"})
-        return Capabilities(**{**base, **self._platforms.changes(base, name), **changes})
+        on_platform = {} if override.provider == COMPATIBLE else self._platforms.changes(base, name)
+        return Capabilities(**{**base, **on_platform, **changes})
 
     def __getitem__(self, name: str) -> Model:
         # Some prices are dated, so a long-lived worker looks them up again each day.
@@ -136,6 +152,7 @@ class Catalogue:
         if key not in self._models:
             known = self.capabilities(name)
             prices = self._prices(name, 1 + self._platforms.surcharge(known))
+            prices = tuple(_with_write_prices(tier, known) for tier in prices)
             self._models[key] = Model(name=name, prices=prices, **dict(known))
         return self._models[key]
 
@@ -157,6 +174,12 @@ class Catalogue:
             ) from None
 
 
+def _with_write_prices(prices: Prices, model: Capabilities) -> Prices:
+    premiums = _OPENAI_WRITE_PREMIUMS if model.provider == "openai" else _WRITE_PREMIUMS
+    unstated = premiums.keys() - prices.model_fields_set if model.markers else ()
+    return prices.model_copy(update={field: prices.input * premiums[field] for field in unstated})
+
+
 def _listed_prices(name: str, now: float, factor: float) -> tuple[Prices, ...]:
     from genai_prices import Usage, calc_price
 
@@ -164,21 +187,13 @@ def _listed_prices(name: str, now: float, factor: float) -> tuple[Prices, ...]:
     listed = vars(calc_price(Usage(), name, genai_request_timestamp=moment).model_price)
 
     def rate(field: str, above: int) -> float:
-        # A model without a cache price bills those tokens as input.
-        price = listed.get(field)
-        price = listed["input_mtok"] if price is None else price
+        price = listed[field]
         tiers = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= above]
         return factor * float(tiers[-1] if tiers else getattr(price, "base", price))
 
+    fields = {ours: field for ours, field in _LISTED_AS.items() if listed.get(field) is not None}
     starts = {tier.start for price in listed.values() for tier in getattr(price, "tiers", ())}
     return tuple(
-        Prices(
-            input=rate("input_mtok", above),
-            output=rate("output_mtok", above),
-            cache_read=rate("cache_read_mtok", above),
-            cache_write_5m=rate("cache_write_mtok", above),
-            cache_write_1h=rate("cache_write_1h_mtok", above),
-            above_tokens=above,
-        )
+        Prices(above_tokens=above, **{ours: rate(field, above) for ours, field in fields.items()})
         for above in sorted({0, *starts})
     )

@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from warmfront.shared.definitions.base import Definition
 from warmfront.shared.definitions.model_settings import SettingName
-from warmfront.shared.definitions.policies import Tier, Ttl
+from warmfront.shared.definitions.policies import TTL_SECONDS, Tier, Ttl
 from warmfront.shared.definitions.server_tools import ServerToolName
 from warmfront.shared.records.usage import Tokens
 
-ProviderName = Literal["anthropic", "gemini"]
+ProviderName = Literal["anthropic", "gemini", "openai", "openai-compatible"]
+COMPATIBLE: ProviderName = "openai-compatible"
+OPENAI_HOST = "api.openai.com"
+OPENAI_KEYS = ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY")
 Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 MILLION = 1e6
 IMPLICIT_HIT_RATE = 0.85
 """Assumed of a provider that caches by itself, and promises no hit."""
+
+
+def _as_input(prices: dict[str, Any]) -> float:
+    return float(prices.get("input", 0))
 
 
 class Prices(Definition):
@@ -24,9 +39,9 @@ class Prices(Definition):
 
     input: Rate
     output: Rate
-    cache_read: Rate
-    cache_write_5m: Rate
-    cache_write_1h: Rate
+    cache_read: Rate = Field(default_factory=_as_input)
+    cache_write_5m: Rate = Field(default_factory=_as_input)
+    cache_write_1h: Rate = Field(default_factory=_as_input)
     above_tokens: NonNegativeInt = 0
 
     def write(self, ttl: Ttl) -> float:
@@ -54,6 +69,8 @@ class Capabilities(Definition):
     markers: NonNegativeInt = 0
     """Cache breakpoints in a request. 0 where the provider caches implicitly."""
     lookback: PositiveInt = 20
+    short_cache_seconds: PositiveInt = int(TTL_SECONDS["5m"])
+    long_cache_seconds: PositiveInt = int(TTL_SECONDS["1h"])
     pings: bool = False
     """Whether a call with no output renews the cache."""
     binds_thinking: bool = False
@@ -81,6 +98,13 @@ class Capabilities(Definition):
     """Unset, it follows from the window."""
     api_name: str | None = None
     """The id that is sent, where it differs from the name that agents use."""
+    base_url: str | None = None
+    api_key_env: str | None = None
+    """An `openai-compatible` server's address, and the workers' variable that holds its key."""
+
+    def lifetime(self, ttl: Ttl) -> int:
+        """In seconds."""
+        return self.long_cache_seconds if ttl == "1h" else self.short_cache_seconds
 
 
 class Model(Capabilities):
@@ -124,6 +148,8 @@ class Model(Capabilities):
 class ModelOverride(Definition):
     """A new model, or corrections to a known one. What is unset comes from the catalogue."""
 
+    model_config = ConfigDict(hide_input_in_errors=True)
+
     like: str | None = None
     """A known model to take the unset fields from."""
     prices: Prices | tuple[Prices, ...] | None = None
@@ -133,6 +159,8 @@ class ModelOverride(Definition):
     min_cache_tokens: NonNegativeInt | None = None
     markers: NonNegativeInt | None = None
     lookback: PositiveInt | None = None
+    short_cache_seconds: PositiveInt | None = None
+    long_cache_seconds: PositiveInt | None = None
     pings: bool | None = None
     binds_thinking: bool | None = None
     deferred_tools: bool | None = None
@@ -149,3 +177,33 @@ class ModelOverride(Definition):
     small_model: str | None = None
     tier: Tier | None = None
     api_name: str | None = None
+    base_url: str | None = None
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]{0,99}$")] | None = None
+
+    @field_validator("base_url")
+    @classmethod
+    def _names_a_server(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("must be an address such as http://127.0.0.1:8080/v1")
+        if parts.username or parts.password:
+            raise ValueError("cannot hold a key: name its variable in api_key_env")
+        path = parts.path.rstrip("/").removesuffix("/chat/completions")
+        return parts._replace(path=path, fragment="").geturl()
+
+    @model_validator(mode="after")
+    def _describes_its_server(self) -> Self:
+        if self.provider != COMPATIBLE:
+            if self.base_url or self.api_key_env:
+                raise ValueError(f'base_url and api_key_env need "provider": "{COMPATIBLE}"')
+            return self
+        needed = ("base_url",) if self.like else ("base_url", "window", "prices")
+        if missing := [name for name in needed if not getattr(self, name)]:
+            raise ValueError(f"an {COMPATIBLE} model needs {' and '.join(missing)}")
+        if self.api_key_env in OPENAI_KEYS and urlsplit(self.base_url).hostname != OPENAI_HOST:
+            raise ValueError(
+                f"{self.api_key_env} goes to OpenAI alone. Give this server a variable of its own"
+            )
+        return self

@@ -11,6 +11,7 @@ from warmfront.shared.definitions.base import Definition, Many, Name, Prose
 from warmfront.shared.definitions.bindings import binding_of
 
 Ttl = Literal["5m", "1h"]
+"""A cache's short and long lifetimes, by their lengths on Claude. `Model.lifetime` has others'."""
 TTL_SECONDS: dict[Ttl, float] = {"5m": 300.0, "1h": 3600.0}
 Tier = Literal["small", "medium", "large"]
 

@@ -18,6 +18,7 @@ class PrefixUse(NamedTuple):
     last_used: float | None = None
     within_5m: int = 0
     within_1h: int = 0
+    """Within the model's short lifetime, and within its long one."""
     later: int = 0
     padding_words: int | None = None
     unread_writes: int = 0

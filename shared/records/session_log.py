@@ -11,7 +11,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from warmfront.shared.definitions.policies import Ttl
+from warmfront.shared.definitions.policies import TTL_SECONDS, Ttl
 from warmfront.shared.definitions.tools import Retention, ToolKind, Trust
 from warmfront.shared.records.messages import Block, Media, Text
 from warmfront.shared.records.usage import Tokens
@@ -75,6 +75,12 @@ class Call(_Stored, frozen=True):
     ttl: Ttl
     fingerprint: Fingerprint
     message_id: str = ""
+    cache_seconds: int = 0
+    """What `ttl` meant on its model. Format 1 did not store it."""
+
+    @property
+    def warm_until(self) -> float:
+        return self.at + (self.cache_seconds or TTL_SECONDS[self.ttl])
 
 
 class Pinned(_Stored, frozen=True, tag="pinned"):

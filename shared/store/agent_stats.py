@@ -5,6 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Collection
 
+from warmfront.shared.catalogue.models import Capabilities
 from warmfront.shared.records.agent_stats import PrefixUse, ToolUse, Wait
 from warmfront.shared.store.connection import Connection, Op, op, pack, unpack
 from warmfront.shared.store.keys import PREFIX_USE_SECONDS, key
@@ -31,8 +32,11 @@ class AgentStats:
         return [Wait(float(gap), True) if gap else Wait(now - since, False) for gap, since in gaps]
 
     @staticmethod
-    def record_call(agent: str, prefix: str, now: float, *, read: bool, wrote: bool) -> Op:
-        return op("record_call", agent=agent, prefix=prefix, now=now, read=read, wrote=wrote)
+    def record_call(
+        agent: str, prefix: str, now: float, model: Capabilities, *, read: bool, wrote: bool
+    ) -> Op:
+        facts = {"short": model.lifetime("5m"), "long": model.lifetime("1h"), "read": read}
+        return op("record_call", agent=agent, prefix=prefix, now=now, wrote=wrote, **facts)
 
     def prefix_use(self, agent: str, prefix: str) -> PrefixUse:
         fields, unread = self._db.commands(

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from warmfront.shared.definitions.policies import TTL_SECONDS
 from warmfront.shared.errors import Failure
 from warmfront.shared.records.session_log import Call, Rejected, Replied
 from warmfront.shared.store import Store
@@ -128,6 +127,7 @@ class ModelStep:
             ttl=plan.ttls.own,
             fingerprint=fingerprint(view, session.agent, markers),
             message_id=reply.message_id,
+            cache_seconds=model.lifetime(plan.ttls.own),
         )
         if reply.billed and view.last_call is None and reply.tokens.prompt >= view.head.tokens / 2:
             view.head.counted.setdefault(self._reader, reply.tokens.prompt)
@@ -149,15 +149,14 @@ class ModelStep:
     ) -> Iterator[Op]:
         store, session, run = self.store, self.session, self.session.run
         assert session.view.pinned
-        used, warm_until = (
-            usage_key(session.model, session.view.pinned.base),
-            call.at + TTL_SECONDS[call.ttl],
-        )
+        used, warm_until = usage_key(session.model, session.view.pinned.base), call.warm_until
         can_renew = call.cached_tokens and session.model.markers
-        due = call.at + ping_interval(call.ttl) if can_renew else None
+        due = call.at + ping_interval(call.cache_seconds) if can_renew else None
         read, wrote = call.tokens.read > 0, call.tokens.written > 0
         yield store.prefix_cache.mark_warm(shared, call.at)
-        yield store.agent_stats.record_call(run.agent_name, used, call.at, read=read, wrote=wrote)
+        yield store.agent_stats.record_call(
+            run.agent_name, used, call.at, session.model, read=read, wrote=wrote
+        )
         yield store.prefix_cache.set_timer(run.session, self.queue, warm_until, due)
         if found:
             event = session.journal.event("cache.break", **found._asdict())
@@ -168,8 +167,10 @@ class ModelStep:
 def _shared_lifetimes(session: OpenSession, markers: Markers) -> dict[str, float]:
     """The prefixes that this call leaves warm for other sessions, shortest first."""
     prefixes = shared_prefixes(session.view, session.agent, session.model)
-    seconds = TTL_SECONDS[min(markers.places.values(), default="5m")]
-    lifetimes = dict.fromkeys([*prefixes, *filter(None, [session.run.share])], seconds)
+    seconds = session.model.lifetime(min(markers.places.values(), default="5m"))
+    lifetimes: dict[str, float] = dict.fromkeys(
+        [*prefixes, *filter(None, [session.run.share])], seconds
+    )
     if prefixes and markers.prefix:
-        lifetimes[prefixes[0]] = TTL_SECONDS[markers.prefix]
+        lifetimes[prefixes[0]] = session.model.lifetime(markers.prefix)
     return lifetimes

@@ -6,7 +6,6 @@ import math
 from dataclasses import replace
 
 from warmfront.shared.catalogue.models import MILLION
-from warmfront.shared.definitions.policies import TTL_SECONDS
 from warmfront.shared.records.messages import Text
 from warmfront.shared.store import Store
 from warmfront.shared.store.prefix_cache import IdleState
@@ -70,7 +69,7 @@ class KeepAlive:
         rewrite = rewriter.engine.smallest() if rewriter else None
         stakes = Stakes(call.cached_tokens * self._read, self._lapse_usd(rewrite))
         if session.can_ping and lifetimes.worth_pinging(
-            stakes, state.pings, call.ttl, waited, waits
+            stakes, state.pings, session.model.lifetime(call.ttl), waited, waits
         ):
             view, ttls = session.view, Lifetimes(call.ttl, call.ttl)
             sent = view.entries[: view.intact]
@@ -108,7 +107,9 @@ class KeepAlive:
         session, store = self._session, self._store
         head, prefix = session.view.head, self._shared[:1]
         stakes = Stakes(head.tokens * self._read, head.tokens * self._premium)
-        pays = lifetimes.worth_pinging(stakes, self._state.pings, "5m", 0, None)
+        pays = lifetimes.worth_pinging(
+            stakes, self._state.pings, session.model.lifetime("5m"), 0, None
+        )
         if not (
             session.can_ping and pays and prefix and head.tokens >= session.model.min_cache_tokens
         ):
@@ -129,15 +130,16 @@ class KeepAlive:
         )
 
     def _ping(self, request: Request, ceiling: int, shared: list[str]) -> None:
-        session, store, ttl = self._session, self._store, request.markers.longest
+        session, store = self._session, self._store
+        seconds = session.model.lifetime(request.markers.longest)
         answer = self._meter.call(request, "ping", ceiling)
         tokens = answer.completion.tokens
         # A ping that had to write found no cache to keep, and the next would fare no better.
-        due = answer.at + lifetimes.ping_interval(ttl) if tokens.read > tokens.written else None
-        warm_until, pings = answer.at + TTL_SECONDS[ttl], self._state.pings + 1
+        due = answer.at + lifetimes.ping_interval(seconds) if tokens.read > tokens.written else None
+        warm_until, pings = answer.at + seconds, self._state.pings + 1
         self._meter.settle(
             answer.reservation,
             answer.settlement(),
-            store.prefix_cache.mark_warm(dict.fromkeys(shared, TTL_SECONDS[ttl]), answer.at),
+            store.prefix_cache.mark_warm(dict.fromkeys(shared, seconds), answer.at),
             store.prefix_cache.set_timer(session.run.session, self._queue, warm_until, due, pings),
         )

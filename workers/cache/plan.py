@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from warmfront.shared.definitions.policies import TTL_SECONDS
 from warmfront.shared.store import Store
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.cache.policy import lifetimes
@@ -26,7 +25,7 @@ class CachePlan:
 
 def plan_cache(session: OpenSession, store: Store, now: float) -> CachePlan:
     view, policy, last = session.view, session.agent.cache, session.view.last_call
-    warm_until = last.at + TTL_SECONDS[last.ttl] if last else 0.0
+    warm_until = last.warm_until if last else 0.0
     if last and now >= warm_until:
         warm_until = max(warm_until, store.prefix_cache.warm_until(session.run.session))
     same = last and (last.model, last.fingerprint.prefix) == (session.model.name, view.head.ref)
@@ -57,14 +56,18 @@ def _cold_start(session: OpenSession, store: Store, now: float) -> tuple[Lifetim
     if run.is_chat:
         per_turn = max(LEAST_TURN_TOKENS, total_tokens(view.entries) // view.user_turns)
         waits = store.agent_stats.waits(run.agent_name, now)
-        own = lifetimes.own_ttl(waits, rates, view.tokens, per_turn, can_ping=session.can_ping)
+        own = lifetimes.own_ttl(
+            waits, session.model, view.tokens, per_turn, can_ping=session.can_ping
+        )
         if own == "1h":
             live = store.prefix_cache.warm_ttls(
                 shared_prefixes(view, session.agent, session.model), now
             )
-            ttls = ttls if TTL_SECONDS["5m"] in live else Lifetimes("1h", "1h")
+            ttls = ttls if session.model.lifetime("5m") in live else Lifetimes("1h", "1h")
     alone = not (view.last_call or run.share)
-    return ttls, not (alone and ttls == Lifetimes() and lifetimes.prefix_goes_unread(use, now))
+    return ttls, not (
+        alone and ttls == Lifetimes() and lifetimes.prefix_goes_unread(use, session.model, now)
+    )
 
 
 def markers_for(session: OpenSession, plan: CachePlan) -> Markers:

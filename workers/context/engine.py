@@ -100,7 +100,7 @@ class Engine:
 
     def _bought(self) -> Rewrite | None:
         at, tokens = self._at, self._tokens
-        if self._is_short:
+        if self._is_short or not at.model.rates(tokens).input:  # A free model has no rent to save.
             return None
         smaller = [r for r in self._proposals(self._keep) if r.tokens_after < tokens]
         if at.warm:

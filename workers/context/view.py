@@ -11,7 +11,6 @@ from typing import NamedTuple
 import msgspec
 
 from warmfront.shared.definitions.attachments import PDF
-from warmfront.shared.definitions.policies import TTL_SECONDS
 from warmfront.shared.definitions.tools import RECALL
 from warmfront.shared.records import session_log
 from warmfront.shared.records.messages import (
@@ -287,7 +286,7 @@ class View:
         self.scale = min(4.0, max(0.25, (call.tokens.prompt - added) / max(estimate, 1)))
         if call.tokens.read:
             self.unread_writes = 0
-        elif before and call.at < before.at + TTL_SECONDS[before.ttl]:
+        elif before and call.at < before.warm_until:
             by_our_edit = self.edited_since_call and before.fingerprint.prefix == self.head.ref
             self.unread_writes += not by_our_edit and bool(
                 before.cached_tokens or self.unread_writes

@@ -112,7 +112,7 @@ function ops.record_call(a)
   local used = tonumber(call('HGET', name, 'used'))
   if used then
     local gap = a.now - used
-    call('HINCRBY', name, gap < 300 and 'within_5m' or gap < 3600 and 'within_1h' or 'later', 1)
+    call('HINCRBY', name, gap < a.short and 'within_5m' or gap < a.long and 'within_1h' or 'later', 1)
   end
   call('HSET', name, 'used', math.max(a.now, used or 0))
   if call('HINCRBY', name, 'calls', 1) % 256 == 0 then
@@ -120,7 +120,7 @@ function ops.record_call(a)
       call('HSET', name, field, math.floor(number_in(name, field) / 2))
     end
   end
-  call('PEXPIRE', name, used and PREFIX_USE_MS or 7200000)
+  call('PEXPIRE', name, used and PREFIX_USE_MS or 2000 * a.long)
 
   local habits = key('habits', a.agent)
   if a.read then

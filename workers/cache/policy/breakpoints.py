@@ -69,8 +69,12 @@ def place_markers(
 def _last_cached(view: View, entries: Sequence[Entry], lookback: int) -> int | None:
     """The end of the latest request that still stands, if the tail's marker cannot see it."""
     position = min(view.intact, len(entries) - 1)
-    while position > 0 and not (
-        entries[position].kind == "reply" and entries[position - 1].kind != "reply"
+    # A request that got an empty reply has no reply to show where it ended.
+    is_whole = view.last_call is not None and position == view.last_call.fingerprint.entries
+    while (
+        position > 0
+        and not is_whole
+        and not (entries[position].kind == "reply" and entries[position - 1].kind != "reply")
     ):
         position -= 1
     return position - 1 if position and positions(entries[position:]) >= lookback else None

@@ -7,19 +7,18 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from warmfront.shared.catalogue.models import Prices
-from warmfront.shared.definitions.policies import TTL_SECONDS, Ttl
+from warmfront.shared.catalogue.models import Model, Prices
+from warmfront.shared.definitions.policies import Ttl
 from warmfront.shared.records.agent_stats import PrefixUse, Wait
 
 SPARE_SECONDS = 30
-SHORT, LONG = TTL_SECONDS["5m"], TTL_SECONDS["1h"]
 GAPS_TO_LEARN_FROM = 3
 UNREAD_WRITES = 3
 PROBE_EVERY_CALLS = 10
 PRIOR_WAITS = 2.0
 """How many observed waits the assumption below is worth."""
 # Until an agent has a record: of those who are silent for five minutes, so many still are after...
-_STILL_AWAY = ((SHORT, 1.0), (900.0, 0.72), (LONG, 0.55), (6 * LONG, 0.5))
+_STILL_AWAY = ((300.0, 1.0), (900.0, 0.72), (3_600.0, 0.55), (21_600.0, 0.5))
 
 
 class Stakes(NamedTuple):
@@ -28,19 +27,19 @@ class Stakes(NamedTuple):
     """What the next call costs extra if the cache has lapsed by then."""
 
 
-def ping_interval(ttl: Ttl) -> float:
-    return TTL_SECONDS[ttl] - SPARE_SECONDS
+def ping_interval(lifetime: float) -> float:
+    return max(lifetime - SPARE_SECONDS, lifetime / 2)
 
 
 def worth_pinging(
-    stakes: Stakes, pings: int, ttl: Ttl, lapses_after: float, waits: Sequence[Wait] | None
+    stakes: Stakes, pings: int, lifetime: float, lapses_after: float, waits: Sequence[Wait] | None
 ) -> bool:
     """`lapses_after` counts from the start of the wait. No `waits` means that it surely ends."""
     affordable = min(200, math.floor(stakes.lapse_usd / max(stakes.ping_usd, 1e-12)) - pings)
     if waits is None:
         return affordable > 0
     # One ping pays if any unbroken run of them, from now, is expected to.
-    still_away, gain, interval = 1.0, 0.0, ping_interval(ttl)
+    still_away, gain, interval = 1.0, 0.0, ping_interval(lifetime)
     for number in range(affordable):
         start = lapses_after + number * interval
         chance = return_chance(waits, start, start + interval)
@@ -80,28 +79,29 @@ def shared_ttl(use: PrefixUse, rates: Prices) -> Ttl:
 
 
 def own_ttl(
-    waits: Sequence[Wait], rates: Prices, tokens: int, tokens_per_turn: int, *, can_ping: bool
+    waits: Sequence[Wait], model: Model, tokens: int, tokens_per_turn: int, *, can_ping: bool
 ) -> Ttl:
     """For a conversation with a person: the premium on each write, against pings and lapses."""
-    settled = [wait for wait in waits if wait.ended or wait.seconds > LONG]
-    bridged = [wait.seconds for wait in settled if wait.ended and SHORT < wait.seconds <= LONG]
+    rates, short, long = model.rates(tokens), model.lifetime("5m"), model.lifetime("1h")
+    settled = [wait for wait in waits if wait.ended or wait.seconds > long]
+    bridged = [wait.seconds for wait in settled if wait.ended and short < wait.seconds <= long]
     if len(bridged) < GAPS_TO_LEARN_FROM:
         return "5m"
     lapse = rates.cache_write_5m - rates.cache_read
 
     def short_way(gap: float) -> float:
-        pings = math.ceil((gap - SHORT) / ping_interval("5m"))
+        pings = math.ceil((gap - short) / ping_interval(short))
         return min(lapse, pings * rates.cache_read) if can_ping else lapse
 
-    fresh_starts = sum(wait.seconds > LONG for wait in settled) + 1
+    fresh_starts = sum(wait.seconds > long for wait in settled) + 1
     written = tokens_per_turn * len(settled) + tokens * fresh_starts
     premium = written * (rates.cache_write_1h - rates.cache_write_5m)
     return "1h" if premium < (tokens + tokens_per_turn) * sum(map(short_way, bridged)) else "5m"
 
 
-def prefix_goes_unread(use: PrefixUse, now: float) -> bool:
+def prefix_goes_unread(use: PrefixUse, model: Model, now: float) -> bool:
     """Whether this agent's first calls keep writing what nothing reads."""
-    just_used = use.last_used is not None and now - use.last_used < SHORT
+    just_used = use.last_used is not None and now - use.last_used < model.lifetime("5m")
     return use.unread_writes >= UNREAD_WRITES and not just_used
 
 

@@ -8,9 +8,9 @@ from warmfront.shared.definitions.attachments import PDF
 from warmfront.shared.definitions.policies import Ttl
 from warmfront.shared.records.messages import Block, Media, Text, Thinking, ToolCall, ToolReference
 from warmfront.workers.context.entries import Entry
-from warmfront.workers.providers.anthropic.schema import adapted
 from warmfront.workers.providers.base import Request, is_plain
 from warmfront.workers.providers.deferral import described_for_call_tool, without_deferral
+from warmfront.workers.providers.tool_schema import adapted
 
 Json = dict[str, Any]
 

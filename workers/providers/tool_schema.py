@@ -1,4 +1,4 @@
-"""A tool's input schema as Claude takes it. Arguments are checked against the original."""
+"""A tool's input schema as Claude and GPT take it. Arguments are checked against the original."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ LEVELS = 8
 
 
 def adapted(schema: Json) -> Json:
-    """One that Claude takes already keeps its bytes."""
+    """One that they take already keeps its bytes."""
     current = upgraded(schema)
     renamed: Json = _with_legal_names(_flattened(current, current, LEVELS))
     return renamed
