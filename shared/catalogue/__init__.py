@@ -45,12 +45,16 @@ def _claude(min_cache_tokens: int, **changes: Any) -> Row:
         "structured_output": True,
         "server_tools": get_args(ServerToolName),
         "search_usd": 0.01,
+        "batch": {},
         "small_model": "claude-haiku-5-5",
         **changes,
     }
 
 
-def _gemini(storage_usd_per_hour: float | None = None) -> Row:
+def _gemini(
+    storage_usd_per_hour: float | None = None, *, batch_read: float = 1, flex_read: float = 1
+) -> Row:
+    """A tier lowers the price of cache reads only on the models for which Google says so."""
     return {
         "provider": "gemini",
         "window": 1_000_000,
@@ -69,6 +73,9 @@ def _gemini(storage_usd_per_hour: float | None = None) -> Row:
         "structured_output": True,
         "server_tools": get_args(ServerToolName),
         "search_usd": 0.014,
+        # A cancelled batch may give nothing back, so it needs a good chance to end.
+        "batch": {"cache_read": batch_read, "least_seconds": 7200},
+        "flex": {"cache_read": flex_read, "least_seconds": 900},
         "small_model": "gemini-3.1-flash-lite",
     }
 
@@ -95,14 +102,14 @@ _KNOWN: dict[str, Row] = {
     "claude-haiku-4-5": _claude(4096, window=200_000, max_output=64_000),
     "gemini-4-carbon": _gemini(),
     "gemini-4-argon": _gemini(),
-    "gemini-4-neon": _XHIGH,
+    "gemini-4-neon": _gemini(batch_read=0.5, flex_read=0.5) | {"takes_xhigh": True},
     "gemini-4-hydrogen": _XHIGH,
     "gemini-helium": _XHIGH,
-    "gemini-3.8-flash": _gemini(1.0),
+    "gemini-3.8-flash": _gemini(1.0, batch_read=0.5, flex_read=0.5),
     "gemini-3.7-flash": _gemini(1.0),
     "gemini-3.6-flash": _gemini(1.0),
     "gemini-3.5-flash-lite": _gemini(1.0),
-    "gemini-3.1-flash-lite": _gemini(1.0) | _SAMPLES,
+    "gemini-3.1-flash-lite": _gemini(1.0, batch_read=0.5) | _SAMPLES,
     "gemini-3.1-pro-preview": _gemini(4.5) | _SAMPLES,
 }
 

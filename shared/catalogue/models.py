@@ -24,6 +24,7 @@ ProviderName = Literal["anthropic", "gemini", "openai", "openai-compatible"]
 COMPATIBLE: ProviderName = "openai-compatible"
 OPENAI_HOST = "api.openai.com"
 OPENAI_KEYS = ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY")
+ServiceTier = Literal["standard", "batch", "flex"]
 Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 MILLION = 1e6
 IMPLICIT_HIT_RATE = 0.85
@@ -46,6 +47,21 @@ class Prices(Definition):
 
     def write(self, ttl: Ttl) -> float:
         return self.cache_write_1h if ttl == "1h" else self.cache_write_5m
+
+
+class Discount(Definition):
+    """What a batch or flex costs, as a share of the standard prices."""
+
+    tokens: Annotated[float, Field(gt=0, le=1)] = 0.5
+    cache_read: Annotated[float, Field(gt=0, le=1)] = 0.5
+    least_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1800
+    """The tier is not used with less time than this to spare."""
+
+    def applied_to(self, prices: Prices) -> Prices:
+        rates = prices.model_dump(exclude={"above_tokens", "cache_read"})
+        changes = {name: rate * self.tokens for name, rate in rates.items()}
+        changes["cache_read"] = prices.cache_read * self.cache_read
+        return prices.model_copy(update=changes)
 
 
 class MediaLimits(Definition):
@@ -91,6 +107,9 @@ class Capabilities(Definition):
     explicit_cache_min_tokens: PositiveInt | None = None
     storage_usd_per_hour: Rate | None = None
     """Per million tokens in an explicit cache. `None` where the model has none."""
+    batch: Discount | None = None
+    flex: Discount | None = None
+    """`None` where the model or its platform lacks the tier."""
     media: MediaLimits = Field(default_factory=MediaLimits)
     small_model: str | None = None
     """The provider's cheap model, for summaries."""
@@ -116,6 +135,13 @@ class Model(Capabilities):
     def tool_tier(self) -> Tier:
         by_window: Tier = "medium" if self.window <= 65_536 else "large"
         return self.tier or ("small" if self.window <= 32_768 else by_window)
+
+    def at(self, tier: ServiceTier) -> Model:
+        """With the prices of that tier, if it has one."""
+        discount = {"standard": None, "batch": self.batch, "flex": self.flex}[tier]
+        if discount is None:
+            return self
+        return self.model_copy(update={"prices": tuple(map(discount.applied_to, self.prices))})
 
     def rates(self, prompt_tokens: float) -> Prices:
         tiers = reversed(self.prices)
@@ -174,6 +200,8 @@ class ModelOverride(Definition):
     top_tokens_per_second: PositiveInt | None = None
     explicit_cache_min_tokens: PositiveInt | None = None
     storage_usd_per_hour: Rate | None = None
+    batch: Discount | None = None
+    flex: Discount | None = None
     small_model: str | None = None
     tier: Tier | None = None
     api_name: str | None = None

@@ -21,6 +21,8 @@ _LACKS = {
     "vertex": ("diagnostics",),
     "bedrock": ("diagnostics", "counts_tokens", "deferred_tools"),
 }
+_LIVE_ONLY = {"batch": None, "flex": None}
+"""The clouds' batch jobs are other services, which read from their own storage."""
 # Newer models have no date or version in their ids.
 _IDS = {
     ("bedrock", "claude-haiku-4-5"): "claude-haiku-4-5-20251001-v1:0",
@@ -60,7 +62,9 @@ class Platforms:
         """To a model's entry in the catalogue."""
         on_vertex = entry["provider"] == "gemini" and self.gemini_on_vertex
         if on_vertex and entry.get("explicit_cache_min_tokens"):
-            return {"explicit_cache_min_tokens": VERTEX_CACHE_TOKENS}
+            return {**_LIVE_ONLY, "explicit_cache_min_tokens": VERTEX_CACHE_TOKENS}
+        if on_vertex:
+            return {**_LIVE_ONLY}
         if entry["provider"] != "anthropic" or self.claude == "anthropic":
             return {}
         place = self.claude, self.claude_region
@@ -70,7 +74,7 @@ class Platforms:
             )
         profile = f"{self.claude_region}.anthropic." if self.claude == "bedrock" else ""
         api_name = profile + _IDS.get((self.claude, name), name)
-        return {**dict.fromkeys(_LACKS[self.claude], False), "api_name": api_name}
+        return {**dict.fromkeys(_LACKS[self.claude], False), **_LIVE_ONLY, "api_name": api_name}
 
     def surcharge(self, model: Capabilities) -> float:
         """The share that is added to listed prices."""

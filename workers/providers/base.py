@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
-from warmfront.shared.catalogue.models import Model
+from warmfront.shared.catalogue.models import Model, ServiceTier
 from warmfront.shared.definitions.model_settings import NO_SETTINGS, ModelSettings
 from warmfront.shared.definitions.server_tools import ServerTool
 from warmfront.shared.limits import INPUT_DEPTH
@@ -32,6 +32,7 @@ from warmfront.workers.context.view import Head
 from warmfront.workers.providers.media import Encoded, encoder_for
 
 FAULT_CHARS = 600
+FLEX_SECONDS = 900
 _LEGAL = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
@@ -60,6 +61,8 @@ class Request:
     output_schema: dict[str, Any] | None = None
     """To enforce. It is as `Provider.enforceable` returned it, and the prompt states it too."""
     server_tools: Sequence[ServerTool] = ()
+    tier: ServiceTier = "standard"
+    """Flex may keep it waiting for `FLEX_SECONDS`, and sheds it as an overload or a rate limit."""
 
     @cached_property
     def encode(self) -> Callable[[Media], Encoded]:
@@ -80,6 +83,8 @@ class Completion:
     surcharge: float = 0
     """The share that the provider adds to the catalogue's prices for this call."""
     citations: tuple[Citation, ...] = ()
+    tier: ServiceTier = "standard"
+    """As the provider reports it, which is what it bills."""
 
 
 FaultKind = Literal[

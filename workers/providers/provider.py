@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from warmfront.shared.catalogue.models import Model
+from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
 from warmfront.workers.providers.base import Api, Request
+from warmfront.workers.providers.batches import BatchApi
 
 if TYPE_CHECKING:
     from warmfront.workers.agent.metered_call import Answer, Meter
@@ -58,6 +60,11 @@ class Provider(ABC, Generic[A]):
         shuts out what that asks for. Its top need not be an object.
         """
         return None
+
+    @property
+    def batches(self) -> BatchApi:
+        """Asked only for a model whose entry in the catalogue has `batch`."""
+        raise InvalidRequest("This model's provider has no batches. Remove its `batch` entry.")
 
     def with_caching(
         self, send: Send, session: OpenSession, meter: Meter, ceiling: int, *, warm: bool
