@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec import structs
 
+from warmfront.orchestrator.graph.order import has_ended
 from warmfront.orchestrator.pipeline.launch import Launch, Start
 from warmfront.orchestrator.pipeline.layout import lay_out
 from warmfront.orchestrator.pipeline.plan import Plan, decode_pipeline
@@ -86,6 +87,7 @@ class _Advance:
         self._plan = waves.plan(self._job.pipeline)
         self._states = StepStates(self._store, self._job.id, self._plan)
         self._frontier = lock.frontier or Frontier()
+        self._parked = lock.parked
         self._events: list[Event] = []
         self._ops: list[Op] = []
 
@@ -95,26 +97,48 @@ class _Advance:
 
     def run(self) -> list[Ticket]:
         begins = self._lock.resumed or self._lock.frontier is None
-        moved = self._reset() if begins else self._collect()
+        moved = self._reset() if begins else self._collect(self._frontier.steps)
         ready = Scheduler(
-            self._store, self._job, self._plan, self._states, lambda: self._shared_input
+            self._store,
+            self._job,
+            self._plan,
+            self._states,
+            lambda: self._shared_input,
+            self._parked,
         )
         fatal = ready.look_beyond(moved)
-        for name in ready.ended:
-            state = self._states[name]
-            details = {"error": state.failure.message} if state.failure else {}
-            self._report(f"step.{state.status}", name, **details)
+        self._report_ends(ready.ended)
 
-        if stop := self._first_failure(fatal) or self._exhausted_budget(ready.starts):
-            return self._commit("failed", stop)
-        if not (ready.starts or ready.waiting):
+        stop = self._lock.stopping or self._first_failure(fatal)
+        if stop := stop or self._exhausted_budget(ready.starts):
+            return self._wind_down(stop)
+        if not (ready.starts or ready.waiting or self._parked):
             failure = self._first_failure(self._plan.steps)
             return self._commit("failed" if failure else "succeeded", failure)
         self._ask(ready.approvals)
         self._start(ready.starts)
         starting = (start.prompt.step.name for start in ready.starts)
-        self._frontier = structs.replace(self._frontier, steps=(*starting, *ready.waiting))
+        steps = (*starting, *ready.waiting, *sorted(self._parked))
+        self._frontier = structs.replace(self._frontier, steps=steps)
         return self._commit()
+
+    def _wind_down(self, stop: Failure) -> list[Ticket]:
+        """What is parked may have been paid for, so the job fails only when that has ended."""
+        if self._parked:
+            parked, self._parked = self._parked, self._store.wave_locks.wind_down(self._lock, stop)
+            self._report_ends(self._collect(sorted(parked - self._parked)))
+        if self._parked:
+            self._frontier = structs.replace(self._frontier, steps=tuple(sorted(self._parked)))
+            return self._commit()
+        # A run that stops the job does not know its step's message.
+        told = self._first_failure(self._plan.steps) if stop.stops_job else None
+        return self._commit("failed", told if told and told.stops_job else stop)
+
+    def _report_ends(self, names: Iterable[str]) -> None:
+        for name, state in self._states.read(names).items():
+            if has_ended(state):
+                details = {"error": state.failure.message} if state.failure else {}
+                self._report(f"step.{state.status}", name, **details)
 
     def _commit(
         self, status: JobStatus | None = None, failure: Failure | None = None
@@ -139,12 +163,15 @@ class _Advance:
             self._states.set(name, status="pending", failure=None, succeeded=0)
         return missing
 
-    def _collect(self) -> list[str]:
-        states = self._states.read(self._frontier.steps)
-        ran = {name: state for name, state in states.items() if state.status == "running"}
-        for name, state in ran.items():
-            outcomes = outcomes_of(self._store, self._job.id, state)
+    def _collect(self, names: Iterable[str]) -> list[str]:
+        states = self._states.read(names)
+        running = {name: state for name, state in states.items() if state.status == "running"}
+        over = [name for name in running if name not in self._parked]
+        for name in over:
+            outcomes = outcomes_of(self._store, self._job.id, state := running[name])
             self._states.set(name, collected(self._plan.steps[name], state, outcomes))
+        unreported = self._frontier.completed
+        ran = {n: s for n, s in running.items() if n in over or (s.wave or 0) > unreported}
         if ran:
             self._sum_up(ran)
         return list(states)
@@ -155,11 +182,13 @@ class _Advance:
             usage += _since(ran[name].reported or Usage(), spent)
             self._states.set(name, reported=spent)
         breaks = locks.breaks(self._job.id, frontier.breaks)
-        self._frontier = structs.replace(frontier, breaks=frontier.breaks + len(breaks))
+        reported = frontier.breaks + len(breaks)
+        self._frontier = structs.replace(frontier, breaks=reported, completed=frontier.wave)
         self._report(
             "wave.completed",
-            wave=frontier.wave,
+            wave=max(state.wave or 0 for state in ran.values()),
             steps=list(ran),
+            parked=[name for name in ran if name in self._parked],
             usage=structs.asdict(usage),
             cached_share=usage.cached_share,
             breaks=dict(Counter(event.data["cause"] for event in breaks)),

@@ -32,7 +32,9 @@ class Scheduler:
         plan: Plan,
         states: StepStates,
         shared_input: Callable[[], SharedInput],
+        parked: Collection[str],
     ) -> None:
+        self._parked = parked
         self._store, self._job, self._plan = store, job, plan
         self._states, self._shared_input = states, shared_input
         self.ended: list[str] = []
@@ -75,7 +77,7 @@ class Scheduler:
         return [
             name
             for name, state in states.items()
-            if not order.has_ended(state)
+            if not (order.has_ended(state) or name in self._parked)
             and all(order.has_ended(self._states[need]) for need in self._plan.needs[name])
         ]
 

@@ -157,6 +157,8 @@ class Frontier(Record, frozen=True, kw_only=True):
     """Those that are running or waiting."""
     breaks: int = 0
     """How many cache breaks have been reported."""
+    completed: int = 0
+    """The last wave whose end has been reported."""
 
 
 class Approval(Record, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ holds, can reach another's keys.
     job:ID                  hash: spec, status, queue, failure, times
     steps:ID, lanes:ID      hashes: each step's state; the next run of each step to open
     runs:ID, open:ID        sets: all of the job's runs; those that have begun and not ended
+    parked:ID, parked-steps:ID   the open runs that have left their wave; how many, by step
     events:ID, breaks:ID    the job's event stream; its cache breaks
     packed:ID, page:ID:N    an ended job's events, in compressed pages; to-pack lists those due
     approvals:ID            hash of pending approvals; decisions:ID holds the answers

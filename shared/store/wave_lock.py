@@ -8,7 +8,7 @@ from typing import TypeVar, get_args
 
 from warmfront.shared.errors import Failure
 from warmfront.shared.records.events import Event
-from warmfront.shared.records.jobs import Decision, Frontier, JobSpec, JobStatus, StepState
+from warmfront.shared.records.jobs import Decision, Frontier, JobSpec, JobStatus, Outcome, StepState
 from warmfront.shared.records.usage import CallKind, Usage
 from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import Connection, Op, Ticket, op, pack, unpack
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class WaveLock:
-    """A pipeline with no open run, locked for one caller."""
+    """A pipeline between two waves, locked for one caller."""
 
     token: str
     job: JobSpec
@@ -28,6 +28,10 @@ class WaveLock:
     resumed: bool
     frontier: Frontier | None
     """`None` before the first wave."""
+    parked: frozenset[str]
+    """The steps that still have open runs, all of which have left their waves."""
+    stopping: Failure | None
+    """Why the job will fail, once those have ended."""
 
 
 class WaveLocks:
@@ -41,13 +45,15 @@ class WaveLocks:
         answer = self._db.one("begin_advance", job=job, token=token)
         if not answer:
             return None
-        spec, budget, resumed, frontier = answer
+        parked, spec, budget, resumed, frontier, stopping = answer
         return WaveLock(
             token,
             unpack(spec, JobSpec),
             changed_caps(budget),
             bool(resumed),
             unpack(frontier, Frontier) if frontier else None,
+            frozenset(step.decode() for step in parked),
+            unpack(stopping, Failure) if stopping else None,
         )
 
     def steps(self, job: str, names: Sequence[str]) -> dict[str, StepState]:
@@ -77,6 +83,12 @@ class WaveLocks:
         """Renew the lock, and store what the next wave will need."""
         self._db.run(_still_locked(lock), *ops)
 
+    def wind_down(self, lock: WaveLock, failure: Failure) -> frozenset[str]:
+        """Open no more items, and end the runs that wait for a person. Returns what is parked."""
+        outcome = Outcome(failure=Failure("skipped", "The job failed before anyone answered."))
+        stop = op("wind_down", job=lock.job.id, failure=pack(failure), outcome=pack(outcome))
+        return frozenset(step.decode() for step in self._db.run(_still_locked(lock), stop)[1])
+
     @staticmethod
     def forget_decision(job: str, approval: str) -> Op:
         return op("forget_decision", job=job, id=approval)
@@ -96,6 +108,7 @@ class WaveLocks:
             job=lock.job.id,
             steps={name: pack(state) for name, state in changed.items()},
             frontier=pack(frontier),
+            began=frontier.wave > (lock.frontier.wave if lock.frontier else 0),
             status=status,
             failure=failure and pack(failure),
         )

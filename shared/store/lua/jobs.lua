@@ -145,7 +145,7 @@ function ops.begin_advance(a)
   local name = key('job', a.job)
   local status, lock, locked_until = unpack(call('HMGET', name, 'status', 'lock', 'locked_until'))
   if status ~= 'running' then return false end
-  if exists(key('open', a.job)) then
+  if not wave_is_over(a.job) then
     call('HDEL', name, 'chord')
     call('ZREM', watch_key(a.job), 'advance:' .. a.job)
     return false
@@ -158,7 +158,8 @@ function ops.begin_advance(a)
   call('HSET', name, 'lock', a.token, 'locked_until', now_ms + LEASE_MS)
   call('HDEL', name, 'again')
   request_advance(a.job, false)
-  return call('HMGET', name, 'spec', 'budget', 'resumed', 'frontier')
+  return {call('HKEYS', key('parked-steps', a.job)),
+    unpack(call('HMGET', name, 'spec', 'budget', 'resumed', 'frontier', 'stopping'))}
 end
 
 function ops.keep_advancing(a)
@@ -174,9 +175,10 @@ function ops.end_advance(a)
   local again = call('HGET', name, 'again')
   call('HDEL', name, 'lock', 'resumed', 'again')
   if a.status then return end_job(a.job, a.status, a.failure) end
-  if exists(key('open', a.job)) then
+  local waits = exists(key('approvals', a.job)) or exists(key('open', a.job))
+  if not wave_is_over(a.job) then
     call('HSET', name, 'chord', 1)
-  elseif again or not exists(key('approvals', a.job)) then
+  elseif again or a.began or not waits then
     return request_advance(a.job, true)
   end
   call('ZREM', watch_key(a.job), 'advance:' .. a.job)

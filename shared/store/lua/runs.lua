@@ -2,9 +2,42 @@
 -- running, under a lease; sleeping until a time; waiting to be woken; succeeded; failed.
 -- Each ready, running or sleeping run is in its queue's watch set, scored by when to look again.
 
+-- A pipeline's run that parks for longer than this leaves its wave, and does not join another.
+local BRIEF_PARK_MS = 2000
+
+local function leave_wave(job, run)
+  while run and call('SADD', key('parked', job), run) == 1 do
+    local step, parent = unpack(call('HMGET', key('run', run), 'step', 'parent'))
+    add(key('parked-steps', job), step, 1)
+    run = parent
+  end
+end
+
+local function has_left_wave(job, run)
+  return call('SISMEMBER', key('parked', job), run) == 1
+end
+
+local function wave_is_over(job)
+  return call('SCARD', key('open', job)) == call('SCARD', key('parked', job))
+end
+
+-- A run that gave its place in a lane up takes a free one, or queues for the next.
+local function retake_place(job, lane, run)
+  local lanes = key('lanes', job)
+  call('HDEL', key('run', run), 'placeless')
+  if tonumber(call('HGET', lanes, lane .. ':free') or 0) > 0 then
+    add(lanes, lane .. ':free', -1)
+    return true
+  end
+  call('HSET', lanes, lane .. ':back:' .. call('HINCRBY', lanes, lane .. ':returned', 1), run)
+  call('HSET', key('run', run), 'state', 'queued')
+  call('ZREM', watch_key(job), 'run:' .. run)
+end
+
 local function make_ready(run, delay_ms)
   local name = key('run', run)
-  local job, label = unpack(call('HMGET', name, 'job', 'label'))
+  local job, label, lane, placeless = unpack(call('HMGET', name, 'job', 'label', 'lane', 'placeless'))
+  if placeless and not retake_place(job, lane, run) then return end
   local queue = call('HGET', key('job', job), 'queue')
   local due = now_ms + (delay_ms or 0)
   call('HSET', name, 'state', 'ready', 'sent', due, 'queued', now_ms)
@@ -46,7 +79,7 @@ function ops.create_run(a)
 end
 
 -- Begins a new run, or a failed one again. Returns whether it did.
-local function open_run(run, lane, delay_ms)
+local function open_run(run, lane, delay_ms, outside_wave)
   local name = key('run', run)
   local state, job, session, parent, sequel =
     unpack(call('HMGET', name, 'state', 'job', 'session', 'parent', 'sequel'))
@@ -58,6 +91,7 @@ local function open_run(run, lane, delay_ms)
   if lane then call('HSET', name, 'lane', lane) end
   if parent then call('SADD', key('children', parent), run) end
   call('SADD', key('open', job), run)
+  if outside_wave or (parent and has_left_wave(job, parent)) then leave_wave(job, run) end
   local owner = key('session', session)
   call('HSETNX', owner, 'born', run .. '@' .. now_ms)
   if sequel ~= 'person' then call('HSET', owner, 'job', job) end
@@ -69,23 +103,56 @@ local function open_run(run, lane, delay_ms)
   return true
 end
 
-local function open_next(job, lane, delay_ms)
+local function open_next(job, lane, delay_ms, outside_wave)
   local lanes = key('lanes', job)
   local number, count = unpack(call('HMGET', lanes, lane, lane .. ':count'))
   if not number then return false end
   number, count = tonumber(number), tonumber(count)
   local opened = false
   while number < count and not opened do
-    opened = open_run(lane .. '.' .. number, lane, delay_ms)
+    opened = open_run(lane .. '.' .. number, lane, delay_ms, outside_wave)
     number = number + 1
   end
   call('HSET', lanes, lane, number)
   return opened
 end
 
+-- A place in a lane goes to a run that has come back, or else to the next that has not begun.
+local function pass_place(job, lane, outside_wave)
+  local lanes = key('lanes', job)
+  local field = lane .. ':back:' .. (call('HGET', lanes, lane .. ':seated') or 0) + 1
+  local returned = call('HGET', lanes, field)
+  if returned then
+    add(lanes, lane .. ':seated', 1)
+    call('HDEL', lanes, field)
+    make_ready(returned)
+  elseif not open_next(job, lane, nil, outside_wave) then
+    add(lanes, lane .. ':free', 1)
+  end
+end
+
+-- The job will fail. Its runs in progress may end, and their lanes open no more.
+local function begin_stopping(job, failure)
+  if call('HSETNX', key('job', job), 'stopping', failure) == 0 then return end
+  for _, field in ipairs(call('HKEYS', key('lanes', job))) do
+    if string.find(field, ':count$') then call('HSET', key('lanes', job), field, 0) end
+  end
+end
+
+-- After a run has ended or left its wave. `news` is whether that may let the pipeline go on.
+local function advance_if_due(job, news, in_chord)
+  local name = key('job', job)
+  local chord, lock, stopping = unpack(call('HMGET', name, 'chord', 'lock', 'stopping'))
+  if not (news or (stopping and exists(key('approvals', job)))) then return end
+  if lock then call('HSET', name, 'again', 1) end
+  -- The chord's callback is on its way, unless this task is outside the chord or it has fired.
+  if wave_is_over(job) then request_advance(job, not (in_chord and chord)) end
+end
+
 -- Opens a step's runs from `first`, one for each delay. Each that ends opens the next.
 function ops.start_lane(a)
-  call('HSET', key('lanes', a.job), a.lane, a.first, a.lane .. ':count', a.count)
+  call('HSET', key('lanes', a.job), a.lane, a.first, a.lane .. ':count', a.count,
+    a.lane .. ':free', 0)
   for _, delay_ms in ipairs(a.delays_ms) do
     if not open_next(a.job, a.lane, delay_ms) then break end
   end
@@ -107,7 +174,7 @@ local function end_job(job, status, failure)
   set_status(job, status)
   call('HSET', name, 'ended', now_ms)
   if failure then call('HSET', name, 'failure', failure) end
-  call('HDEL', name, 'lock', 'chord')
+  call('HDEL', name, 'lock', 'chord', 'stopping')
   call('ZREM', watch_key(job), 'advance:' .. job, 'deadline:' .. job)
   call('DEL', key('lanes', job), key('approvals', job))
   call('ZREM', key('index', 'status=waiting'), job)
@@ -129,9 +196,13 @@ local function close_run(run, state, outcome, sequel)
   local name = key('run', run)
   local job, step, session, asked = unpack(call('HMGET', name, 'job', 'step', 'session', 'asked'))
   call('HSET', name, 'state', state, 'outcome', outcome, 'ended', now_ms)
-  call('HDEL', name, 'token', 'woken', 'asked')
+  call('HDEL', name, 'token', 'woken', 'asked', 'placeless')
   for approval in string.gmatch(asked or '', '%S+') do withdraw_approval(job, approval) end
   call('SREM', key('open', job), run)
+  if call('SREM', key('parked', job), run) == 1 then
+    local steps = key('parked-steps', job)
+    if call('HINCRBY', steps, step, -1) == 0 then call('HDEL', steps, step) end
+  end
   call('ZREM', watch_key(job), 'run:' .. run)
   local partial = call('GET', key('partial', run))
   if partial and string.find(partial, '%S') then
@@ -185,6 +256,19 @@ function ops.claim(a)
     trouble, now_ms - since}
 end
 
+-- Only a run that waits to be woken gives up its place in a map: the next item would meet the
+-- same outage or cap as one that sleeps.
+local function step_aside(job, run, until_woken)
+  if call('HGET', key('job', job), 'kind') ~= 'pipeline' then return end
+  local lane, had_left = call('HGET', key('run', run), 'lane'), has_left_wave(job, run)
+  if lane and until_woken then
+    call('HSET', key('run', run), 'placeless', 1)
+    pass_place(job, lane, had_left)
+  end
+  leave_wave(job, run)
+  advance_if_due(job, not had_left, false)
+end
+
 -- Gives the slot up: until `sleep_ms` have passed, or else until woken or `limit_ms` have passed.
 function ops.park(a)
   local name = key('run', a.run)
@@ -211,6 +295,8 @@ function ops.park(a)
   else
     call('ZREM', watch_key(job), 'run:' .. a.run)
   end
+  local is_long = not a.sleep_ms or a.sleep_ms > BRIEF_PARK_MS
+  if is_long and not exists(key('children', a.run)) then step_aside(job, a.run, not a.sleep_ms) end
 end
 
 -- A worker lacks the run's code. Returns whether one that has not said so is live, or may come.
@@ -237,23 +323,44 @@ end
 
 function ops.finish(a)
   if not holds_lease(a.run, a.token) then return false end
-  local job, parent, lane, sequel =
-    unpack(call('HMGET', key('run', a.run), 'job', 'parent', 'lane', 'sequel'))
+  local job, step, parent, lane, sequel =
+    unpack(call('HMGET', key('run', a.run), 'job', 'step', 'parent', 'lane', 'sequel'))
+  local had_left = has_left_wave(job, a.run)
   close_children(a.run, a.outcome)
   close_run(a.run, a.failure and 'failed' or 'succeeded', a.outcome, sequel)
   if parent then
     call('SREM', key('children', parent), a.run)
     if not exists(key('children', parent)) then wake(parent) end
-    return
+    return advance_if_due(job, not had_left, false)
   end
-  local kind, chord = unpack(call('HMGET', key('job', job), 'kind', 'chord'))
-  if kind ~= 'pipeline' then
+  if call('HGET', key('job', job), 'kind') ~= 'pipeline' then
     return end_job(job, a.failure and 'failed' or 'succeeded', a.failure)
   end
-  if a.stops_job then call('DEL', key('lanes', job)) end
-  open_next(job, lane)
-  -- The chord's callback is on its way, unless this task is outside the chord or it has fired.
-  if not exists(key('open', job)) then request_advance(job, not (a.in_chord and chord)) end
+  if a.stops_job then begin_stopping(job, a.failure) end
+  pass_place(job, lane, had_left)
+  local step_is_over = call('HEXISTS', key('parked-steps', job), step) == 0
+  advance_if_due(job, not had_left or step_is_over or a.stops_job, a.in_chord)
+end
+
+-- A job that will fail asks nobody for anything. Returns the steps that are still going.
+function ops.wind_down(a)
+  begin_stopping(a.job, a.failure)
+  for _, packed in ipairs(call('HVALS', key('approvals', a.job))) do
+    local approval = cmsgpack.unpack(packed)
+    local run = approval.run
+    if not run then
+      withdraw_approval(a.job, approval.id)
+    elseif call('HGET', key('run', run), 'state') == 'waiting' then
+      while call('HEXISTS', key('run', run), 'parent') == 1 do
+        run = call('HGET', key('run', run), 'parent')
+      end
+      local lane, placeless = unpack(call('HMGET', key('run', run), 'lane', 'placeless'))
+      close_children(run, a.outcome)
+      close_run(run, 'failed', a.outcome, 'nothing')
+      if not placeless then pass_place(a.job, lane, true) end
+    end
+  end
+  return call('HKEYS', key('parked-steps', a.job))
 end
 
 function ops.spawn(a)
