@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 CallKind = Literal["step", "summary", "ping", "cache"]
 """`cache` is the creation and storage of a Gemini explicit cache."""
+MECHANISMS = ("editing", "caching", "deferral", "tier", "model")
 
 
 class Tokens(Struct, frozen=True, omit_defaults=True):
@@ -57,6 +58,14 @@ class Usage(Struct, frozen=True):
     searches: int = 0
     usd_fees: float = 0.0
     """The part of `usd` that is fees for server tools, and not for tokens."""
+    usd_saved_editing: float = 0.0
+    usd_saved_caching: float = 0.0
+    usd_saved_deferral: float = 0.0
+    usd_saved_tier: float = 0.0
+    usd_saved_model: float = 0.0
+    """These five are `savings`."""
+    usd_not_sent: float = 0.0
+    """What a plain loop with no cache would have paid beyond `usd_without_cache`."""
 
     def __add__(self, other: Usage) -> Usage:
         pairs = zip(structs.astuple(self), structs.astuple(other), strict=True)
@@ -83,5 +92,28 @@ class Usage(Struct, frozen=True):
         return self.cold_write / self.cache_write if self.cache_write else None
 
     @property
+    def savings(self) -> dict[str, float]:
+        """Against a plain cached loop, net of what each mechanism cost. Only `tier` is exact."""
+        return {name: getattr(self, f"usd_saved_{name}") for name in MECHANISMS}
+
+    @property
+    def usd_plain_cached(self) -> float:
+        """An estimate of the same work on a plain cached loop."""
+        return self.usd + sum(self.savings.values())
+
+    @property
+    def usd_plain_uncached(self) -> float:
+        """An estimate of the same work on a plain loop with no cache."""
+        return self.usd_without_cache + self.usd_not_sent
+
+    @property
     def usd_saved(self) -> float:
-        return self.usd_without_cache - self.usd
+        return self.usd_plain_uncached - self.usd
+
+    def as_overhead(self, kind: str) -> Usage:
+        """A plain loop makes no summary, ping or cache, so each counts against its mechanism."""
+        if kind == "summary":
+            return structs.replace(
+                self, usd_saved_editing=-self.usd, usd_not_sent=-self.usd_without_cache
+            )
+        return self if kind == "step" else structs.replace(self, usd_saved_caching=-self.usd)

@@ -107,7 +107,7 @@ class Answer:
         completion = self.completion
         return self.model.usd(completion.tokens) * (1 + completion.surcharge) * completion.billed
 
-    def settlement(self, *, cold: bool = False, **details: Any) -> Op:
+    def settlement(self, *, cold: bool = False, saved: Usage | None = None, **details: Any) -> Op:
         model, kind = self.model, self.reservation.kind
         tokens = self.completion.tokens if self.completion.billed else Tokens()
         factor = 1 + self.completion.surcharge
@@ -122,6 +122,7 @@ class Answer:
             usd=self.usd,
             usd_without_cache=model.usd_without_cache(tokens) * factor * (kind != "ping"),
         )
+        usage += saved or Usage()
         report = self.journal.event(
             "model.request.completed",
             model=model.name,

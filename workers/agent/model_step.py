@@ -14,6 +14,7 @@ from warmfront.shared.store.connection import Op
 from warmfront.workers.agent.cancellation import Halt
 from warmfront.workers.agent.journal import Deltas
 from warmfront.workers.agent.metered_call import Answer, Meter
+from warmfront.workers.agent.savings import savings_of
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.cache.plan import CachePlan, markers_for, plan_cache
 from warmfront.workers.cache.policy.breakpoints import Markers
@@ -135,7 +136,10 @@ class ModelStep:
         reason, load = reply.miss_reason, lambda ref: self.load_head(ref).prefix
         found = diagnose(view, call, model, markers, plan.warm_until, reason, load)
         blocks = () if reply.stop == "refused" else with_legal_calls(reply.blocks, view.entries)
-        settlement = answer.settlement(cold=not plan.warm, context=prompt.metrics, **details)
+        saved = savings_of(session, answer)
+        settlement = answer.settlement(
+            cold=not plan.warm, saved=saved, context=prompt.metrics, **details
+        )
         records = [settlement, *self._cache_records(call, prompt.shared, found)]
         session.journal.commit([Replied(blocks, reply.stop, call)], (), deltas.rest(), records)
         self.meter.settled(answer.reservation)

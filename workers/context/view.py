@@ -30,6 +30,7 @@ from warmfront.workers.context.entries import (
     common_length,
     total_tokens,
 )
+from warmfront.workers.context.omissions import Omitted, withheld_tokens
 from warmfront.workers.context.recent import Recent, call_signature, real_call
 from warmfront.workers.context.repetition import Repetition
 from warmfront.workers.context.requests import Request, with_request
@@ -75,6 +76,10 @@ class Head:
     def counted(self) -> dict[Hashable, int]:
         """The provider's count of a whole prompt that began with it, which is a tighter ceiling."""
         return {}
+
+    @cached_property
+    def withheld(self) -> int:
+        return withheld_tokens(self.prefix)
 
     @cached_property
     def defers(self) -> bool:
@@ -151,6 +156,8 @@ class View:
     """The provider's count of tokens over our estimate."""
     ceiling: int = 0
     """No fewer tokens than the prompt has: the last reported count, plus a token a new byte."""
+    omitted: Omitted = field(default_factory=Omitted)
+    omitted_at_call: Omitted = field(default_factory=Omitted)
     told_time_at: float | None = None
     breakers: dict[str, Breaker] = field(default_factory=dict)
 
@@ -291,7 +298,7 @@ class View:
             self.unread_writes += not by_our_edit and bool(
                 before.cached_tokens or self.unread_writes
             )
-        self.last_call, self.fence_id = call, self.length
+        self.last_call, self.fence_id, self.omitted_at_call = call, self.length, self.omitted
         self.intact, self.edited_since_call = len(self.entries), False
         self.ceiling = call.tokens.prompt + call.tokens.output + FRAMING_TOKENS * len(event.blocks)
         self.turn += 1
@@ -341,6 +348,7 @@ class View:
         self._add(entry, reply + 1 + ended_before)
         if self.progress:
             self.progress.repetition = self.progress.repetition.after(entry)
+        self.omitted = self.omitted.after_result(entry)
         self.recent.add_result(entry, self.entries[reply].id)
 
     def _edit(self, event: session_log.Edited) -> None:
@@ -352,6 +360,7 @@ class View:
             self.summarised_at_turn = self.turn
             self.recent.read_backs /= 2
         self.entries = apply_edits(before, event.edits, self.length, self.turn)
+        self.omitted = self.omitted.after_edit(total_tokens(before) - total_tokens(self.entries))
         self.intact = min(self.intact, common_length(before, self.entries))
         self.edited_since_call, self.rewritten_at_turn = True, self.turn
         for edit in event.edits:

@@ -1,0 +1,39 @@
+"""How much a prompt leaves out of what a plain loop would send. It is an estimate, in tokens."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from warmfront.shared.definitions.tools import DISCOVER, RECALL
+from warmfront.shared.records.messages import Prefix
+from warmfront.shared.text import estimate_tokens
+from warmfront.workers.context.entries import Entry
+
+
+class Omitted(NamedTuple):
+    history: int = 0
+    tools: int = 0
+    """Never positive: what discovery has added, to be set against `withheld_tokens`."""
+
+    def after_result(self, result: Entry) -> Omitted:
+        """A plain loop would not have had to recall or discover."""
+        name = result.call and result.call.name
+        if name == RECALL:
+            return Omitted(self.history - result.tokens, self.tools)
+        if name == DISCOVER:
+            return Omitted(self.history, self.tools - result.tokens)
+        cut = estimate_tokens(result.whole) - estimate_tokens(result.text)
+        return Omitted(self.history + cut, self.tools) if cut else self
+
+    def after_edit(self, freed_tokens: int) -> Omitted:
+        return Omitted(self.history + freed_tokens, self.tools)
+
+
+def withheld_tokens(prefix: Prefix) -> int:
+    """Of the definitions that are deferred or shortened, less what stands in their place."""
+    deferred = sum(tool.tokens for tool in prefix.tools if tool.deferred)
+    if deferred:
+        search = sum(tool.tokens for tool in prefix.tools if tool.name == DISCOVER)
+        index = sum(map(estimate_tokens, prefix.system[-1:]))
+        deferred = max(0, deferred - search - index)
+    return deferred + sum(estimate_tokens(tool.guide) for tool in prefix.tools)
