@@ -1,5 +1,6 @@
 """What the two APIs share: the switches, the script and the bill."""
 
+import random
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from warmfront.simulator.errors import ApiError
-from warmfront.simulator.models import Model, base_name, default_models
+from warmfront.simulator.models import Model, Tier, base_name, default_models
 from warmfront.simulator.request import Provider, Request
 from warmfront.simulator.script import Answer, Fault, Reply, Script, normalise
 
@@ -30,6 +31,7 @@ class Call:
     output: int = 0
     usd: float = 0.0
     completed: bool = False
+    tier: Tier = "standard"
 
     @property
     def prompt(self) -> int:
@@ -62,6 +64,11 @@ class Core:
         self.thinking_change_loses_all = True
         self.implicit_hit_rate = 0.85
         self.implicit_ttl_seconds = 300.0
+        self.flex_shed_rate = 0.0
+        self.flex_discounts = True
+        """Unset, a flex request is served and billed as a standard one."""
+        self.sheds = 0
+        self._shedding = random.Random(0)
 
         self._queue: deque[Reply | Fault] = deque()
         self._calls_usd = 0.0
@@ -84,11 +91,19 @@ class Core:
             raise ApiError(404, f"model: {name} is not found. Add it to Simulator.models.")
         return model
 
+    def admit_flex(self, shed: ApiError) -> Tier:
+        """The tier that a flex request is served at, unless it is shed."""
+        if self._shedding.random() < self.flex_shed_rate:
+            self.sheds += 1
+            raise shed
+        return "flex" if self.flex_discounts else "standard"
+
     def bill(self, call: Call, model: Model, multiplier: float = 1.0) -> None:
         prices = model.prices_for(call.prompt)
-        micro_usd = (
+        factor = 1.0 if call.tier == "standard" else 0.5
+        read_factor = 0.5 if call.tier in model.halves_reads else 1.0
+        micro_usd = call.cache_read * prices.cache_read * read_factor + factor * (
             call.uncached * prices.input
-            + call.cache_read * prices.cache_read
             + call.cache_write_5m * prices.cache_write_5m
             + call.cache_write_1h * prices.cache_write_1h
             + call.output * prices.output

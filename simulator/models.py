@@ -2,6 +2,9 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import Literal
+
+Tier = Literal["standard", "batch", "flex"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Model:
     long_above: int = 0
     # Whether the thinking of earlier turns stays in the prompt, billed as input.
     keeps_thinking: bool = True
+    # A batch and flex halve every price, but that of cache reads only in these tiers.
+    halves_reads: tuple[Tier, ...] = ("batch", "flex")
 
     # Claude
     binds_thinking: bool = False
@@ -66,8 +71,11 @@ def _claude_4_6(prices: Prices, minimum: int) -> Model:
     )
 
 
-def _gemini(input: float, output: float, read: float, storage: float | None = None) -> Model:
-    return Model(Prices(input, output, read), 4_096, 1_048_576, 65_536, storage_price=storage)
+def _gemini(
+    input: float, output: float, read: float, storage: float | None = None, *halves_reads: Tier
+) -> Model:
+    prices = Prices(input, output, read)
+    return Model(prices, 4_096, 1_048_576, 65_536, storage_price=storage, halves_reads=halves_reads)
 
 
 def default_models() -> dict[str, Model]:
@@ -104,14 +112,16 @@ def default_models() -> dict[str, Model]:
         ),
         "gemini-4-carbon": _gemini(4, 20, 0.20),
         "gemini-4-argon": _gemini(4, 20, 0.20),
-        "gemini-4-neon": _gemini(3, 15, 0.15),
+        "gemini-4-neon": _gemini(3, 15, 0.15, None, "batch", "flex"),
         "gemini-4-hydrogen": _gemini(1.5, 7.5, 0.075),
         "gemini-helium": _gemini(1.5, 7.5, 0.075),
-        "gemini-3.8-flash": _gemini(1.5, 7.5, 0.15, 1.0),
+        "gemini-3.8-flash": _gemini(1.5, 7.5, 0.15, 1.0, "batch", "flex"),
         "gemini-3.7-flash": _gemini(1.5, 7.5, 0.15, 1.0),
         "gemini-3.6-flash": _gemini(1.5, 7.5, 0.15, 1.0),
         "gemini-3.5-flash-lite": _gemini(0.30, 2.5, 0.03, 1.0),
-        "gemini-3.1-flash-lite": replace(_gemini(0.25, 1.5, 0.025, 1.0), keeps_thinking=False),
+        "gemini-3.1-flash-lite": replace(
+            _gemini(0.25, 1.5, 0.025, 1.0, "batch"), keeps_thinking=False
+        ),
         "gemini-3.1-pro-preview": replace(
             _gemini(2, 12, 0.20, 4.5),
             long_prices=Prices(4, 18, 0.40),

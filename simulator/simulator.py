@@ -1,11 +1,16 @@
 """The simulator itself: both APIs behind one port."""
 
+import re
 import time
 from collections.abc import Callable
 from typing import Self
 
+from warmfront.simulator.api import Api
+from warmfront.simulator.batches import Batches
+from warmfront.simulator.claude import batches as claude_batches
 from warmfront.simulator.claude.api import ClaudeApi
 from warmfront.simulator.core import Core
+from warmfront.simulator.gemini import batches as gemini_batches
 from warmfront.simulator.gemini.api import ROUTE as GEMINI_ROUTE, GeminiApi
 from warmfront.simulator.gemini.explicit import CachedContent
 from warmfront.simulator.script import Script
@@ -37,6 +42,12 @@ class Simulator(Core):
         self._server: Server | None = None
         self._claude = ClaudeApi(self)
         self._gemini = GeminiApi(self, seed)
+        self.batches = Batches(self, seed)
+        self._routes: list[tuple[re.Pattern[str], Api]] = [
+            (claude_batches.ROUTE, claude_batches.ClaudeBatchApi(self, self.batches)),
+            (gemini_batches.ROUTE, gemini_batches.GeminiBatchApi(self, self.batches)),
+            (GEMINI_ROUTE, self._gemini),
+        ]
 
     def start(self) -> Self:
         if self._server is None:
@@ -75,6 +86,7 @@ class Simulator(Core):
     @property
     def usd(self) -> float:
         """The whole bill so far, with Gemini's cache storage up to the clock's present."""
+        self.batches.catch_up()
         return self._calls_usd + self._gemini.explicit.storage_usd()
 
     @property
@@ -89,5 +101,5 @@ class Simulator(Core):
         self._gemini.explicit.evict()
 
     def _serve(self, exchange: Exchange) -> None:
-        api = self._gemini if GEMINI_ROUTE.fullmatch(exchange.path) else self._claude
-        api.serve(exchange)
+        matching = (api for route, api in self._routes if route.fullmatch(exchange.path))
+        next(matching, self._claude).serve(exchange)

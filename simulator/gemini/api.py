@@ -119,6 +119,7 @@ class GeminiApi(Api):
                 raise Rejection("You can only set one of thinking budget and thinking level.")
             if thinking.get("thinkingLevel") == "XHIGH" and not _TAKES_XHIGH.search(name):
                 raise Rejection("Thinking level XHIGH is not supported for this model.")
+            wants_flex = source.get("serviceTier") == "flex"
             show_thoughts = bool(thinking.get("includeThoughts"))
             limit = min(int(config.get("maxOutputTokens", model.max_output)), model.max_output)
             if limit < 1:
@@ -129,6 +130,8 @@ class GeminiApi(Api):
             prompt = Prompt(source, model, complete=True)
         if prompt.tokens > model.window:
             raise Rejection(wire.too_long(prompt.tokens, model.window))
+        shed = wire.fault_error(Fault.overloaded(), model.window)
+        tier = self.core.admit_flex(shed) if wants_flex else "standard"
         # What follows an explicit cache is not cached implicitly.
         keys = [] if cache else page_keys(name, prompt)
         found = self.implicit.look_up(keys, model.min_cache_tokens, now)
@@ -149,6 +152,7 @@ class GeminiApi(Api):
             uncached=prompt.tokens - read,
             cache_read=read,
             output=min(whole.tokens, limit),
+            tier=tier,
         )
         response = wire.response(call, reply, show_thoughts, self.core.report_cache_usage)
         self.implicit.commit(keys, now)

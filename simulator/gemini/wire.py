@@ -80,12 +80,13 @@ def response(call: Call, reply: Reply, show_thoughts: bool, report_cache: bool) 
         if index == 0:
             parts[-1]["thoughtSignature"] = signatures.sign(thoughts, tool_call.name)
 
-    usage = {
+    usage: Json = {
         "promptTokenCount": call.prompt,
         "cachedContentTokenCount": call.cache_read if report_cache else 0,
         "candidatesTokenCount": call.output - thoughts,
         "thoughtsTokenCount": thoughts,
         "totalTokenCount": call.prompt + call.output,
+        "serviceTier": call.tier,
     }
     reason = reply.stop_reason or "STOP"
     finish = {"finishReason": _FINISH_REASONS.get(reason, reason.upper())}
