@@ -28,6 +28,8 @@ FailureKind = Literal[
     "context",
     "rejected",
     "skipped",
+    "function",
+    "interrupted",
     "internal",
 ]
 
@@ -47,7 +49,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 
     @property
     def worth_retrying(self) -> bool:
-        kinds = ("timeout", "provider", "refused", "truncated", "invalid_output")
+        kinds = ("timeout", "provider", "refused", "truncated", "invalid_output", "function")
         return self.kind in kinds and not self.stops_job
 
 

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Literal
 
 from msgspec import Struct
 
@@ -78,8 +79,11 @@ class Runs:
         self._db = db
 
     @staticmethod
-    def create(run: RunSpec, input_digest: str = "") -> Op:
-        """A run that exists is left as it is, unless it was given another input."""
+    def create(run: RunSpec, input_digest: str = "", outcome: Outcome | None = None) -> Op:
+        """A run that exists is left as it is, unless it was given another input.
+
+        With an outcome it is skipped, and never begins.
+        """
         return op(
             "create_run",
             run=run.id,
@@ -91,6 +95,7 @@ class Runs:
             parent=run.parent or None,
             spec=pack(run),
             input=input_digest,
+            outcome=outcome and pack(outcome),
         )
 
     @staticmethod
@@ -141,6 +146,15 @@ class Runs:
             trouble=trouble and (trouble.faults, trouble.strikes, milliseconds(trouble.seconds)),
             retry=retry,
         )
+
+    def begin_call(self, lease: Lease) -> Literal["begun", "interrupted", "lost"]:
+        """Records that the run's function is about to be called, unless it has been already."""
+        run, token = lease.run.id, lease.token
+        return self._db.one("begin_call", run=run, token=token, attempt=lease.attempt).decode()  # type: ignore[no-any-return]
+
+    @staticmethod
+    def end_turns(sessions: Sequence[str]) -> Op:
+        return op("end_turns", sessions=sessions)
 
     def decline(self, lease: Lease, worker: str, patience_seconds: float) -> bool:
         """Whether another worker, live now or soon, may have what this one lacks for the run."""

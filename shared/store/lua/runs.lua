@@ -76,6 +76,10 @@ function ops.create_run(a)
     'label', a.label, 'sequel', a.sequel, 'input', a.input, 'state', 'new')
   if a.parent then call('HSET', name, 'parent', a.parent) end
   call('SADD', key('runs', a.job), a.run)
+  if a.outcome then
+    call('HSET', name, 'state', 'skipped', 'outcome', a.outcome, 'ended', now_ms)
+    announce(a.job, 'run.skipped', a.step, a.run)
+  end
 end
 
 -- Begins a new run, or a failed one again. Returns whether it did.
@@ -361,6 +365,24 @@ function ops.wind_down(a)
     end
   end
   return call('HKEYS', key('parked-steps', a.job))
+end
+
+-- Whether a function may be called: not if another worker began to, in this attempt.
+function ops.begin_call(a)
+  if not holds_lease(a.run, a.token) then return 'lost' end
+  local name = key('run', a.run)
+  local attempt, caller = unpack(call('HMGET', name, 'called', 'caller'))
+  if tonumber(attempt) == a.attempt and caller ~= a.token then return 'interrupted' end
+  call('HSET', name, 'called', a.attempt, 'caller', a.token)
+  return 'begun'
+end
+
+-- These sessions get no more turns, so their caches are not worth keeping warm.
+function ops.end_turns(a)
+  for _, session in ipairs(a.sessions) do
+    local name = key('session', session)
+    if exists(name) then call('HSET', name, 'sequel', 'nothing') end
+  end
 end
 
 function ops.spawn(a)
