@@ -3,16 +3,18 @@
 from warmfront.simulator.core import Call
 from warmfront.simulator.models import Model, Prices
 from warmfront.simulator.request import Request, ToolResult
-from warmfront.simulator.script import Fault, Reply, ToolCall
+from warmfront.simulator.script import Citation, Fault, Reply, ServerCall, ToolCall
 from warmfront.simulator.simulator import Simulator
 
 __all__ = [
     "Call",
+    "Citation",
     "Fault",
     "Model",
     "Prices",
     "Reply",
     "Request",
+    "ServerCall",
     "Simulator",
     "ToolCall",
     "ToolResult",

@@ -32,6 +32,8 @@ class Call:
     usd: float = 0.0
     completed: bool = False
     tier: Tier = "standard"
+    fees: float = 0.0
+    """For server tools. `usd` includes them."""
 
     @property
     def prompt(self) -> int:
@@ -108,7 +110,7 @@ class Core:
             + call.cache_write_1h * prices.cache_write_1h
             + call.output * prices.output
         )
-        call.usd = micro_usd * multiplier / 1e6
+        call.usd = micro_usd * multiplier / 1e6 + call.fees
         if not self.keep_requests:
             call.request = None
         with self._lock:

@@ -17,6 +17,47 @@ class ToolCall:
     def tokens(self) -> int:
         return tokens.count(self.name + tokens.as_text(dict(self.arguments)))
 
+    def __post_init__(self) -> None:
+        # No wire can carry a lone surrogate.
+        vars(self).update(name=_sendable(self.name), arguments=_sendable(self.arguments))
+
+
+def _sendable(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {_sendable(name): _sendable(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_sendable(item) for item in value]
+    is_text = isinstance(value, str)
+    return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if is_text else value
+
+
+@dataclass(frozen=True)
+class ServerCall:
+    """One use of `web_search`, `web_fetch` or `code_execution`, and what it brings back."""
+
+    tool: str
+    input: str
+    """The query, the address or the code."""
+    result: str = "A simulated result."
+    url: str = "https://example.com/"
+    title: str = "Example"
+
+    @property
+    def tokens(self) -> int:
+        return tokens.count(self.tool + self.input)
+
+
+@dataclass(frozen=True)
+class Citation:
+    """The source of a part of the reply's text: a search's `url`, or else a document's page."""
+
+    text: str
+    url: str = ""
+    title: str = "Example"
+    quote: str = ""
+    document: int = 0
+    page: int = 1
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -28,11 +69,24 @@ class Reply:
     stop_reason: str | None = None
     prefill_seconds: float | None = None
     decode_seconds: float | None = None
+    server_calls: Sequence[ServerCall] = ()
+    """They come before the text."""
+    citations: Sequence[Citation] = ()
+    blocks: Sequence[Mapping[str, Any]] = ()
+    """Sent before the text as they are, as Claude's content blocks or Gemini's parts."""
 
     @property
     def tokens(self) -> int:
         calls = sum(call.tokens for call in self.tool_calls)
+        calls += sum(call.tokens for call in self.server_calls)
         return tokens.count(self.thinking) + tokens.count(self.text) + calls
+
+    def stopped_at(self, sequences: Sequence[str]) -> Self:
+        places = [self.text.find(sequence) for sequence in sequences if sequence in self.text]
+        if not places:
+            return self
+        text = self.text[: min(places)]
+        return replace(self, text=text, tool_calls=(), stop_reason="stop_sequence")
 
     def cut(self, limit: int, stop_reason: str = "max_tokens") -> Self:
         """As much as fits in `limit` tokens. A call that is cut short loses its arguments."""

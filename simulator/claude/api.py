@@ -1,6 +1,7 @@
 """The routes of the Messages API, on Anthropic's own platform, Vertex and Bedrock."""
 
 import re
+from dataclasses import replace
 
 import msgspec
 
@@ -10,6 +11,7 @@ from warmfront.simulator.claude import validate, wire
 from warmfront.simulator.claude.cache import PromptCache
 from warmfront.simulator.claude.diagnostics import Diagnostics
 from warmfront.simulator.claude.prompt import Prompt
+from warmfront.simulator.claude.server_tools import ServerLoop
 from warmfront.simulator.core import Call, Core
 from warmfront.simulator.errors import ApiError, Rejection, rejecting_malformed
 from warmfront.simulator.models import Model, regional_multiplier
@@ -42,6 +44,7 @@ class ClaudeApi(Api):
     def __init__(self, core: Core) -> None:
         super().__init__(core)
         self.cache = PromptCache(core)
+        self.server_loop = ServerLoop()
         self._diagnostics = Diagnostics()
 
     def error_body(self, error: ApiError) -> Json:
@@ -87,8 +90,14 @@ class ClaudeApi(Api):
     ) -> None:
         lookup = self.cache.look_up(prompt, model.min_cache_tokens, self.core.clock())
         request = prompt.request(exchange.headers)
-        is_ping = body["max_tokens"] == 0
+        # With a schema, a ping cannot ask for no output at all.
+        is_ping = body["max_tokens"] <= bool((body.get("output_config") or {}).get("format"))
         whole, fault = self.think(exchange, None if is_ping else request, streaming, model.window)
+        whole = whole.stopped_at(body.get("stop_sequences") or ())
+        run = self.server_loop.run(whole, prompt.tools, prompt.waiting_calls, prompt.tokens)
+        container = self.server_loop.container(body.get("container"), run)
+        if run.paused:
+            whole = replace(whole, text="", tool_calls=(), stop_reason="pause_turn")
 
         limit = min(body["max_tokens"], model.window - prompt.tokens)
         reason = "max_tokens" if limit == body["max_tokens"] else "model_context_window_exceeded"
@@ -99,15 +108,22 @@ class ClaudeApi(Api):
             prompt.name,
             lookup.at,
             request,
-            uncached=prompt.tokens - lookup.read - lookup.write_5m - lookup.write_1h,
+            uncached=prompt.tokens
+            - lookup.read
+            - lookup.write_5m
+            - lookup.write_1h
+            + run.input_tokens,
             cache_read=lookup.read,
             cache_write_5m=lookup.write_5m,
             cache_write_1h=lookup.write_1h,
-            output=min(whole.tokens, limit),
+            output=limit if is_ping else min(whole.tokens, limit),
+            fees=run.fees(prompt.tools),
         )
         settings = body.get("thinking") or {}
         thinking = None if is_ping else _thinking_block(reply, prompt, model, settings)
-        message = wire.message(call, reply, thinking, self.core.report_cache_usage)
+        message = wire.message(call, reply, thinking, self.core.report_cache_usage, run)
+        if container:
+            message["container"] = container
         if previous_id:
             message["diagnostics"] = self._diagnostics.compare(previous_id, prompt, lookup.read)
         if prompt.prefixes:
@@ -120,7 +136,11 @@ class ClaudeApi(Api):
         if body.get("inference_geo", self.core.inference_geo) == "us":
             us_only, message["usage"]["inference_geo"] = _US_ONLY_MULTIPLIER, "us"
         self.core.bill(call, model, us_only * regional_multiplier(exchange.path))
-        response = wire.stream(message, platform) if streaming else msgspec.json.encode(message)
+        response = (
+            wire.stream(message, platform, run.input_tokens)
+            if streaming
+            else msgspec.json.encode(message)
+        )
         self.deliver(exchange, response, call, reply, fault)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from warmfront.simulator import tokens
+from warmfront.simulator.claude.server_tools import is_result, result_text
 from warmfront.simulator.claude.validate import Turn, as_blocks
 from warmfront.simulator.request import Json, Part, ToolResult
 
@@ -37,7 +38,7 @@ def text_of(plain: Json) -> str:
     match plain.get("type"):
         case "text":
             return str(plain["text"])
-        case "tool_use":
+        case "tool_use" | "server_tool_use":
             return f"{plain['name']}{tokens.as_text(plain.get('input', {}))}"
         case "tool_result":
             return "\n".join(text_of(inner) for inner in plain["content"])
@@ -51,7 +52,7 @@ def text_of(plain: Json) -> str:
             return "\n".join(text_of(inner) for inner in as_blocks(plain["source"]["content"]))
         case "image" | "document":
             return f"[{plain['type']}]"
-    return tokens.as_text(plain)
+    return result_text(plain) if is_result(plain) else tokens.as_text(plain)
 
 
 def leaves(turns: list[Turn]) -> Iterator[Json]:

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from warmfront.simulator.claude import content, images, validate
+from warmfront.simulator import tokens
+from warmfront.simulator.claude import content, images, server_tools, validate
+from warmfront.simulator.claude.output_format import check_format
 from warmfront.simulator.claude.thinking import Chain
 from warmfront.simulator.errors import Rejection
 from warmfront.simulator.models import Model, base_name
@@ -55,6 +57,8 @@ class Prompt:
         self._turns = validate.read_turns(body, model, self._tools)
         self._leaves = list(content.leaves(self._turns))
         images.check_images(self._leaves)
+        server_tools.check_tools(self._tools, platform)
+        self.waiting_calls = server_tools.waiting_calls(self._turns, self._tools)
         self.chain = Chain(base_name(name), model, body.get("thinking") or {}, self._turns)
 
         self._merges_runs = not platform.startswith("bedrock")
@@ -68,8 +72,12 @@ class Prompt:
         self._place_automatic_marker()
         self._check_markers()
 
-    def sign(self, text: str, tokens: int) -> str:
-        return self.chain.sign(text, tokens, self._binding.digest())
+    @property
+    def tools(self) -> dict[str, Json]:
+        return self._tools
+
+    def sign(self, text: str, size: int) -> str:
+        return self.chain.sign(text, size, self._binding.digest())
 
     def request(self, headers: Mapping[str, str]) -> Request:
         loaded = {b["tool_name"] for b in self._leaves if b["type"] == "tool_reference"}
@@ -99,7 +107,10 @@ class Prompt:
         self.tools_key = self._binding.digest()
 
         cites = any(b["type"] == "document" and _cites(b) for b in self._leaves)
-        self._salt((body.get("speed") or "standard", cites))
+        if output_format := (body.get("output_config") or {}).get("format"):
+            check_format(output_format, cites)
+            self.tokens += tokens.count(tokens.as_text(output_format["schema"]))
+        self._salt((body.get("speed") or "standard", cites, output_format))
         for block in (*searches, *self._system):
             self._add("system", block)
         self.system_key = self._binding.digest()

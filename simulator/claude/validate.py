@@ -83,6 +83,12 @@ def check_settings(body: Json, model: Model, betas: str) -> None:
             raise Rejection(f"thinking.block_binding: requires the beta {BINDING_BETA}")
         if thinking["type"] in ("disabled", "between_tools"):
             raise Rejection(f"thinking.block_binding: not allowed with `{thinking['type']}`")
+    if any(sequence.isspace() for sequence in body.get("stop_sequences") or ()):
+        raise Rejection("stop_sequences: each stop sequence must contain non-whitespace")
+    if body.get("tool_choice") and not body.get("tools"):
+        raise Rejection("tool_choice: may only be specified while providing tools")
+    if forces_tool(body) and thinking.get("type") == "enabled":
+        raise Rejection("Thinking may not be enabled when tool_choice forces tool use.")
     if forces_tool(body) and not model.allows_forced_tools:
         raise Rejection("tool_choice: types `any` and `tool` are not supported on this model")
 
@@ -231,7 +237,8 @@ def _check_roles(turns: list[Turn], model: Model) -> None:
             )
     if turns[-1].role == "assistant":
         path, last = turns[-1].blocks[-1]
-        if not model.allows_prefill:
+        is_paused = any(block["type"] == "server_tool_use" for _, block in turns[-1].blocks)
+        if not (model.allows_prefill or is_paused):
             raise Rejection(f"{path}: This model does not support assistant message prefill")
         if last["type"] == "text" and last["text"][-1].isspace():
             raise Rejection(f"{path}: final assistant content cannot end with trailing whitespace")

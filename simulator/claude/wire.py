@@ -10,6 +10,7 @@ import msgspec
 
 from warmfront.simulator import tokens
 from warmfront.simulator.api import FILTERED, Stream, deltas
+from warmfront.simulator.claude.server_tools import Run, is_result, text_blocks
 from warmfront.simulator.core import Call
 from warmfront.simulator.errors import ApiError
 from warmfront.simulator.request import Json
@@ -59,10 +60,11 @@ def fault_error(fault: Fault, window: int) -> ApiError:
     return ApiError(529, "Overloaded")
 
 
-def message(call: Call, reply: Reply, thinking: Json | None, report_cache: bool) -> Json:
-    content = [thinking] if thinking else []
-    if reply.text:
-        content.append({"type": "text", "text": reply.text})
+def message(call: Call, reply: Reply, thinking: Json | None, report_cache: bool, run: Run) -> Json:
+    content = [*run.blocks, *map(dict, reply.blocks), *text_blocks(reply)]
+    # A paused turn goes on with the results that it was waiting for.
+    if thinking and not (run.blocks and is_result(run.blocks[0])):
+        content.insert(0, thinking)
     content += [
         {
             "type": "tool_use",
@@ -83,6 +85,9 @@ def message(call: Call, reply: Reply, thinking: Json | None, report_cache: bool)
                 "ephemeral_1h_input_tokens": call.cache_write_1h,
             },
         }
+    if run.blocks:
+        uses = {f"{tool}_requests": run.uses[tool] for tool in ("web_search", "web_fetch")}
+        usage["server_tool_use"] = uses
     return {
         "id": f"msg_{secrets.token_hex(12)}",
         "type": "message",
@@ -95,22 +100,26 @@ def message(call: Call, reply: Reply, thinking: Json | None, report_cache: bool)
     }
 
 
-def stream(message: Json, platform: str) -> Stream:
+def stream(message: Json, platform: str, later_input: int = 0) -> Stream:
+    """`later_input` is what the passes after the first have read."""
+    events = _events(message, later_input)
     errors = error_body(ApiError(529, "Overloaded")), error_body(FILTERED)
     if platform == "bedrock-legacy":
-        frames = [_aws_frame(event) for event in _events(message)]
+        frames = [_aws_frame(event) for event in events]
         return Stream(
             frames,
             _aws_frame(errors[0]),
             _aws_frame(errors[1]),
             "application/vnd.amazon.eventstream",
         )
-    return Stream([_sse(event) for event in _events(message)], _sse(errors[0]), _sse(errors[1]))
+    return Stream([_sse(event) for event in events], _sse(errors[0]), _sse(errors[1]))
 
 
-def _events(message: Json) -> Iterator[Json]:
+def _events(message: Json, later_input: int) -> Iterator[Json]:
     usage = message["usage"]
-    opening = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    first = usage | {"input_tokens": usage["input_tokens"] - later_input, "output_tokens": 1}
+    first.pop("server_tool_use", None)
+    opening = {"content": [], "stop_reason": None, "usage": first}
     yield {"type": "message_start", "message": message | opening}
     yield {"type": "ping"}
     for index, block in enumerate(message["content"]):
@@ -130,10 +139,14 @@ def _events(message: Json) -> Iterator[Json]:
 def _split(block: Json) -> tuple[Json, list[Json]]:
     """The fields that a block opens with empty, and the deltas that fill them."""
     if block["type"] == "text":
-        return {"text": ""}, [{"type": "text_delta", "text": d} for d in deltas(block["text"])]
-    if block["type"] == "tool_use":
+        cited = [{"type": "citations_delta", "citation": c} for c in block.get("citations", ())]
+        empty: Json = {"text": "", "citations": []} if cited else {"text": ""}
+        return empty, [*cited, *({"type": "text_delta", "text": d} for d in deltas(block["text"]))]
+    if block["type"] in ("tool_use", "server_tool_use"):
         pieces = deltas(tokens.as_text(block["input"]))
         return {"input": {}}, [{"type": "input_json_delta", "partial_json": d} for d in pieces]
+    if block["type"] != "thinking":
+        return {}, []
     return {"thinking": "", "signature": ""}, [
         *({"type": "thinking_delta", "thinking": d} for d in deltas(block["thinking"])),
         {"type": "signature_delta", "signature": block["signature"]},

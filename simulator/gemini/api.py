@@ -8,7 +8,7 @@ import msgspec
 from warmfront.simulator.api import Api
 from warmfront.simulator.core import Call, Core
 from warmfront.simulator.errors import ApiError, Rejection, rejecting_malformed
-from warmfront.simulator.gemini import wire
+from warmfront.simulator.gemini import server_tools, wire
 from warmfront.simulator.gemini.explicit import CachedContent, ExplicitCaches
 from warmfront.simulator.gemini.implicit import ImplicitCache, page_keys
 from warmfront.simulator.gemini.prompt import Prompt, fields
@@ -128,6 +128,10 @@ class GeminiApi(Api):
                 contents = [*cache.source.get("contents", ()), *source["contents"]]
                 source = cache.source | {"contents": contents}
             prompt = Prompt(source, model, complete=True)
+            tool_config = fields(source.get("toolConfig"))
+            _check_generation(config, tool_config, source)
+            tools, on_vertex = map(fields, source.get("tools", ())), "/publishers/" in exchange.path
+            server = server_tools.ServerTools(list(tools), tool_config, on_vertex)
         if prompt.tokens > model.window:
             raise Rejection(wire.too_long(prompt.tokens, model.window))
         shed = wire.fault_error(Fault.overloaded(), model.window)
@@ -139,7 +143,8 @@ class GeminiApi(Api):
 
         request = prompt.request(name, body, exchange.headers)
         whole, fault = self.think(exchange, request, streaming, model.window)
-        reply = whole.cut(limit)
+        whole = whole.stopped_at(config.get("stopSequences") or ())
+        reply, server_parts = whole.cut(limit), server.parts(whole)
         # Gemini sends a function call whole or not at all.
         pairs = zip(reply.tool_calls, whole.tool_calls, strict=False)
         reply = replace(reply, tool_calls=[sent for sent, meant in pairs if sent is meant])
@@ -149,13 +154,31 @@ class GeminiApi(Api):
             name,
             now,
             request,
-            uncached=prompt.tokens - read,
+            uncached=prompt.tokens - read + server_tools.billed_input(reply),
             cache_read=read,
             output=min(whole.tokens, limit),
             tier=tier,
+            fees=len(server_tools.queries(reply)) * server_tools.SEARCH_USD,
         )
         response = wire.response(call, reply, show_thoughts, self.core.report_cache_usage)
+        server_tools.add_to(response, server_parts, reply)
         self.implicit.commit(keys, now)
         self.core.bill(call, model, regional_multiplier(exchange.path))
         encoded = wire.stream(response) if streaming else msgspec.json.encode(response)
         self.deliver(exchange, encoded, call, reply, fault)
+
+
+def _check_generation(config: Json, tool_config: Json, source: Json) -> None:
+    is_json = config.get("responseMimeType") == "application/json"
+    calling = fields(tool_config.get("functionCallingConfig"))
+    if "responseJsonSchema" in config and not is_json:
+        raise Rejection("response_json_schema needs the response mime type application/json.")
+    if is_json and calling.get("mode") == "ANY":
+        raise Rejection(
+            "Forced function calling (ANY mode) with a response mime type: 'application/json' "
+            "is unsupported"
+        )
+    if calling and not any("functionDeclarations" in fields(t) for t in source.get("tools", ())):
+        raise Rejection("Function calling config is set without function_declarations.")
+    if len(config.get("stopSequences") or ()) > 5:
+        raise Rejection("The number of stop_sequences must not exceed 5.")

@@ -107,6 +107,10 @@ class Prompt:
             # A thought's summary is for the reader. Its signature is what the model gets.
             if not part.get("thought"):
                 self._add_text(role, part["text"])
+        elif role == "assistant" and (own := part.keys() - {"thoughtSignature", "thought"}):
+            # A server tool's call or result, or a part that a script made up.
+            text = _encode_sorted({name: part[name] for name in own}).decode()
+            self.blocks.append(Block(Part(role, text), tokens.count(text)))
         elif not signature:
             raise Rejection("contents.parts: required oneof field 'data' must be initialized.")
 

@@ -22,7 +22,12 @@ _STATUSES = {
     503: "UNAVAILABLE",
 }
 # Scripts may use Anthropic's names for both providers. Any other name is sent in upper case.
-_FINISH_REASONS = {"end_turn": "STOP", "tool_use": "STOP", "refusal": "SAFETY"}
+_FINISH_REASONS = {
+    "end_turn": "STOP",
+    "tool_use": "STOP",
+    "stop_sequence": "STOP",
+    "refusal": "SAFETY",
+}
 _OVERLOADED = "The model is overloaded. Please try again later."
 _RPC = "type.googleapis.com/google.rpc."
 
@@ -69,6 +74,7 @@ def response(call: Call, reply: Reply, show_thoughts: bool, report_cache: bool) 
     parts: list[Json] = []
     if reply.thinking and show_thoughts:
         parts.append({"text": reply.thinking, "thought": True})
+    parts += map(dict, reply.blocks)
     if reply.text:
         parts.append({"text": reply.text})
         if not reply.tool_calls:

@@ -9,7 +9,7 @@ SHORT, LONG = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
 CALL = {"type": "tool_use", "id": "t1", "name": "quote", "input": {}}
 RESULT = {"type": "tool_result", "tool_use_id": "t1", "content": "42"}
 REFERENCE = {"type": "tool_reference", "tool_name": "quote"}
-FORMAT = {"format": {"type": "json_schema", "schema": {"type": "object"}}}
+FORMAT = {"format": {"type": "json_schema", "schema": {"type": "string"}}}
 
 
 def text(value="hi", marker=None):
