@@ -19,6 +19,7 @@ from warmfront.orchestrator.pipeline.plan import cast_of
 from warmfront.shared import limits
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.definitions.agent import Agent, schema_of
+from warmfront.shared.definitions.hooks import Hook
 from warmfront.shared.definitions.mcp import McpServer
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.definitions.policies import Layer
@@ -29,7 +30,7 @@ from warmfront.shared.settings import Settings
 
 PREFIX = "cli."
 FILE, FOLDER, APP = f"{PREFIX}file", f"{PREFIX}folder", f"{PREFIX}app"
-C = TypeVar("C", Tool, Layer)
+C = TypeVar("C", Tool, Layer, Hook)
 
 
 def is_embedded() -> bool:
@@ -80,7 +81,7 @@ def origin_of(job: JobSpec, file: str | None, apps: Sequence[str]) -> Iterator[L
 
 def needs_code(definition: Agent | Pipeline) -> bool:
     agents = _with_delegates(cast_of(definition))
-    return any(agent.tools or agent.context.layers or agent.mcp_servers for agent in agents)
+    return any(agent.code or agent.mcp_servers for agent in agents)
 
 
 def with_functions(stored: Agent | Pipeline, loaded: Loaded | None) -> Agent | Pipeline:
@@ -105,6 +106,7 @@ def with_functions(stored: Agent | Pipeline, loaded: Loaded | None) -> Agent | P
         namesakes = [one for one in known if one.name == agent.name]
         tools = [tool for one in namesakes for tool in one.tools]
         layers = [layer for one in namesakes for layer in one.context.layers]
+        hooks = [hook for one in namesakes for hook in one.hooks]
         own_layers = tuple(function_for(one, agent, layers) for one in agent.context.layers)
         outputs = (one.output for one in namesakes if one.output)
         if len({one.model_dump_json(include=set(SETTINGS)) for one in namesakes}) == 1:
@@ -113,6 +115,7 @@ def with_functions(stored: Agent | Pipeline, loaded: Loaded | None) -> Agent | P
         return agent.replace(
             tools=[function_for(tool, agent, tools) for tool in agent.tools],
             context=agent.context.model_copy(update={"layers": own_layers}),
+            hooks=[function_for(hook, agent, hooks) for hook in agent.hooks],
             delegates=list(map(bound, agent.delegates)),
             output=next((one for one in outputs if schema_of(one) == agent.output), agent.output),
         )

@@ -7,12 +7,13 @@ import logging
 import math
 import re
 import time
-from collections.abc import AsyncIterator, Generator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterator, Mapping
 from typing import Any
 
 from msgspec import structs
 
 from warmfront.orchestrator.backend import Backend
+from warmfront.orchestrator.client.decisions import approved, rejected
 from warmfront.orchestrator.client.results import Report, Result, read_report, read_result
 from warmfront.orchestrator.client.resume import changed_settings
 from warmfront.orchestrator.embedded.adoption import Adoption, require_same
@@ -24,7 +25,6 @@ from warmfront.shared.records.events import Event
 from warmfront.shared.records.jobs import Approval, Decision, JobStatus
 from warmfront.shared.scopes import Stop, changes_for_resume
 from warmfront.shared.store.jobs import JobRecord
-from warmfront.shared.text import well_formed
 
 LOOK_UP_SECONDS = 2.0
 FIRST_PAUSE_SECONDS = 0.005
@@ -216,15 +216,33 @@ class Job:
         """What waits for a person now."""
         return self._store.jobs.approvals(self.id)
 
-    def approve(self, approval: Approval | str | None = None, note: str = "") -> None:
-        """With one approval pending, it need not be named."""
-        self._decide(approval, Decision(approved=True, note=well_formed(note)))
+    def decisions(self) -> dict[str, Decision]:
+        """Who decided what, by the approval's id."""
+        return self._store.jobs.decisions(self.id)
 
-    def reject(self, approval: Approval | str | None = None, note: str = "") -> None:
+    def approve(
+        self,
+        approval: Approval | str | None = None,
+        note: str = "",
+        *,
+        by: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        """With one approval pending, it need not be named. `arguments` replace those of a call."""
+        pending = self._pending(approval)
+        self._decide(pending, approved(pending, note, by, arguments))
+
+    def reject(
+        self, approval: Approval | str | None = None, note: str = "", *, by: str | None = None
+    ) -> None:
         """The model is told the note, if it was a tool call. A rejected step fails."""
-        self._decide(approval, Decision(approved=False, note=well_formed(note)))
+        self._decide(self._pending(approval), rejected(note, by))
 
-    def _decide(self, approval: Approval | str | None, decision: Decision) -> None:
+    def _decide(self, approval: Approval, decision: Decision) -> None:
+        if not self._store.jobs.decide(approval, decision):
+            raise NotFound(f"Job {self.id} has no approval {approval.id!r} pending.")
+
+    def _pending(self, approval: Approval | str | None) -> Approval:
         wanted, pending = getattr(approval, "id", approval), self.approvals()
         matches = [one for one in pending if wanted in (None, one.id)]
         if len(matches) > 1:
@@ -232,9 +250,10 @@ class Job:
             raise InvalidRequest(
                 f"Job {self.id} has {len(matches)} approvals pending. Name one: {ids}"
             )
-        if not (matches and self._store.jobs.decide(matches[0], decision)):
+        if not matches:
             which = f"approval {wanted!r}" if wanted else "approval"
             raise NotFound(f"Job {self.info().spec.id} has no {which} pending.")
+        return matches[0]
 
     def delete(self) -> None:
         """With its outputs, events and sessions. A chat's turn stays in the chat's history."""

@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING
 from warmfront.orchestrator.backend import Backend
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.mcp import McpServer
-from warmfront.shared.definitions.policies import Layer
-from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -90,8 +88,7 @@ class Embedded:
 
     def _check(self, agent: Agent) -> None:
         self._backend.waves.catalogue.capabilities(agent.model)
-        with_code: list[Tool | Layer] = [*agent.tools, *agent.context.layers]
-        for needed in with_code:
+        for needed in agent.code:
             if needed.function is None:
                 raise InvalidRequest(f"{needed.name!r} of agent {agent.name!r} has no function.")
 

@@ -16,6 +16,7 @@ from warmfront.orchestrator.loaders.modules import defined_in
 from warmfront.orchestrator.loaders.nodes import Node, read_yaml
 from warmfront.orchestrator.loaders.source import FileError, Mistake
 from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.hooks import Hook
 from warmfront.shared.definitions.policies import Layer
 from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import did_you_mean
@@ -58,6 +59,7 @@ class ModelBuilder:
             **dict.fromkeys(("agent", "agents", "judge", "delegates"), agent),
             "tools": partial(self.from_app, Tool),
             "layers": partial(self.from_app, Layer),
+            "hooks": partial(self.from_app, Hook),
             "output": self._output,
         }
         self._named: dict[type, dict[str, list[Any]]] = {}

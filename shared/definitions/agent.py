@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import json
+import threading
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self
 
+from cachetools import LRUCache, cached
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -13,16 +16,20 @@ from pydantic import (
     NonNegativeInt,
     PlainSerializer,
     PositiveInt,
+    PydanticUserError,
+    TypeAdapter,
     field_validator,
     model_validator,
 )
 from pydantic.json_schema import GenerateJsonSchema
+from typing_extensions import TypeForm, TypeVar
 
 from warmfront.shared import limits
 from warmfront.shared.definitions.base import Definition, Many, Name, Prose
 from warmfront.shared.definitions.budget import AgentBudget, Budget
+from warmfront.shared.definitions.hooks import Hook
 from warmfront.shared.definitions.model_settings import ModelSettings
-from warmfront.shared.definitions.policies import CachePolicy, ContextPolicy, ToolPolicy
+from warmfront.shared.definitions.policies import CachePolicy, ContextPolicy, Layer, ToolPolicy
 from warmfront.shared.definitions.server_tools import ServerTool
 from warmfront.shared.definitions.tools import Tool, tool
 from warmfront.shared.json_schema.validation import checked_schema
@@ -36,19 +43,41 @@ class _WithEmptyDefaults(GenerateJsonSchema):
         return factory() if factory in (list, dict, set) else super().get_default_value(schema)
 
 
-def schema_of(output: type[BaseModel] | dict[str, Any]) -> dict[str, Any]:
+@cached(LRUCache(256), key=id, lock=threading.Lock())
+def _typed(output: Any) -> tuple[Any, TypeAdapter[Any]]:
+    """Keyed by identity, since types need not hash, and `A | B` equals `B | A`."""
+    return output, TypeAdapter(output)
+
+
+def adapter_of(output: Any) -> TypeAdapter[Any] | None:
+    """What turns an answer into the output's type. A JSON Schema has none."""
+    return None if output is None or isinstance(output, dict) else _typed(output)[1]
+
+
+def schema_of(output: Any) -> dict[str, Any]:
+    adapter = adapter_of(output)
+    return adapter.json_schema(schema_generator=_WithEmptyDefaults) if adapter else dict(output)
+
+
+def _checked_output(output: Any) -> Any:
     if isinstance(output, dict):
-        return output
-    return output.model_json_schema(schema_generator=_WithEmptyDefaults)
+        return checked_schema(output)
+    wrong = f"{output!r:.80} is neither a JSON Schema nor a type that Pydantic reads from JSON"
+    if isinstance(output, str | list | tuple | BaseModel) or inspect.isroutine(output):
+        raise ValueError(wrong)
+    try:
+        if not (isinstance(output, type) and issubclass(output, BaseModel)):
+            schema_of(output)  # A model may still be waiting for a name that it refers to.
+    except (PydanticUserError, TypeError, AttributeError):
+        raise ValueError(wrong) from None
+    return output
 
 
-OutputType = Annotated[
-    type[BaseModel] | Annotated[dict[str, Any], AfterValidator(checked_schema)],
-    PlainSerializer(schema_of),
-]
+Output = TypeVar("Output", default=Any, covariant=True)
+OutputType = Annotated[Any, AfterValidator(_checked_output), PlainSerializer(schema_of)]
 
 
-class Agent(Definition):
+class Agent(Definition, Generic[Output]):
     """A model, its instructions and its tools. Agents travel as data, without their code."""
 
     name: Name
@@ -66,7 +95,11 @@ class Agent(Definition):
     mcp_servers: Many[Name] = ()
     """Names of servers that the workers declare."""
     delegates: Many[Agent] = ()
-    output: OutputType | None = None
+    hooks: Annotated[Many[Hook], Field(max_length=limits.HOOKS)] = ()
+    if TYPE_CHECKING:
+        output: TypeForm[Output] | dict[str, Any] | None = None
+    else:
+        output: OutputType | None = None
     output_retries: NonNegativeInt = 2
 
     budget: AgentBudget = Field(default_factory=Budget)
@@ -81,6 +114,12 @@ class Agent(Definition):
     cache: CachePolicy = Field(default_factory=CachePolicy)
     tool_policy: ToolPolicy = Field(default_factory=ToolPolicy)
 
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, output):
+            """The parameter is for type checkers. Pydantic would make a class for each."""
+            return cls
+
     @field_validator("tools", mode="before")
     @classmethod
     def _accept_plain_functions(cls, tools: Any) -> Any:
@@ -93,6 +132,7 @@ class Agent(Definition):
         for what, named in (
             ("tools", (*self.tools, *self.server_tools)),
             ("delegates", self.delegates),
+            ("hooks", self.hooks),
         ):
             for name, count in Counter(item.name for item in named).items():
                 if count > 1:
@@ -118,6 +158,11 @@ class Agent(Definition):
         return [self, *(member for delegate in self.delegates for member in delegate.team)]
 
     @property
+    def code(self) -> tuple[Tool | Layer | Hook, ...]:
+        """All that has a function behind it."""
+        return *self.tools, *self.context.layers, *self.hooks
+
+    @property
     def system_text(self) -> str:
         """Everything that the agent is told before a task, from most shared to least."""
         parts = [self.instructions, self.role]
@@ -131,6 +176,6 @@ class Agent(Definition):
     def delegate(self, name: str) -> Agent | None:
         return next((agent for agent in self.delegates if agent.name == name), None)
 
-    def replace(self, **changes: Any) -> Agent:
+    def replace(self, **changes: Any) -> Agent[Output]:
         """A copy with some fields changed, validated like a new agent."""
         return Agent(**{**dict(self), **changes})

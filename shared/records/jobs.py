@@ -180,8 +180,8 @@ class Decision(Record, frozen=True, kw_only=True):
     note: str = ""
     by: str = ""
     arguments: dict[str, Any] | None = None
-    """What the tool runs with: those that the person saw, unless `changed`."""
-    changed: bool = False
+    """What the tool runs with: those that the person saw, with their changes."""
+    changed: dict[str, Any] = {}
 
 
 def run_id(job: str, step_index: int, number: int) -> str:

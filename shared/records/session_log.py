@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from warmfront.shared.definitions.policies import TTL_SECONDS, Ttl
 from warmfront.shared.definitions.tools import Retention, ToolKind, Trust
+from warmfront.shared.errors import Failure
 from warmfront.shared.records.messages import Block, Media, Text
 from warmfront.shared.records.usage import Tokens
 
@@ -126,10 +127,30 @@ class Nudged(_Stored, frozen=True, tag="nudged"):
     text: str
 
 
+class Objection(_Stored, frozen=True):
+    """A hook's."""
+
+    kind: Literal["block", "retry"]
+    hook: str
+    reason: str
+
+    def failure(self, on: str) -> Failure:
+        return Failure("blocked", self.reason, {"hook": self.hook, "on": on})
+
+
 class Replied(_Stored, frozen=True, tag="replied"):
     blocks: tuple[Block, ...]
     stop: StopReason
     call: Call
+    objection: Objection | None = None
+    restarts: bool = False
+    """Whether it holds the whole answer, though it goes on from a reply that was cut off."""
+
+
+class ImportedReply(_Stored, frozen=True, tag="imported_reply"):
+    """A reply from a conversation that began elsewhere, so no call of ours made it."""
+
+    blocks: tuple[Block, ...]
 
 
 class Interrupted(_Stored, frozen=True, tag="interrupted"):
@@ -189,6 +210,7 @@ LogEvent = (
     | Resumed
     | Nudged
     | Replied
+    | ImportedReply
     | Interrupted
     | Rejected
     | Withdrawn

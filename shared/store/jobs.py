@@ -234,13 +234,27 @@ class Jobs:
     def decision_in(result: bytes | None) -> Decision | None:
         return unpack(result, Decision) if result else None
 
+    def approval_state(self, job: str, approval: str) -> tuple[bool, Decision | None]:
+        """Whether it is pending, and its decision if it has one."""
+        reads = [("HGET", key(kind, job), approval) for kind in ("approvals", "decisions")]
+        pending, decision = self._db.commands(reads)
+        return bool(pending and not decision), self.decision_in(decision)
+
+    def decisions(self, job: str) -> dict[str, Decision]:
+        fields = self._db.command("HGETALL", key("decisions", job))
+        return {name.decode(): unpack(packed, Decision) for name, packed in fields.items()}
+
     def approvals(self, job: str) -> list[Approval]:
         pending = self._db.command("HVALS", key("approvals", job))
         return sorted((unpack(packed, Approval) for packed in pending), key=lambda a: a.id)
 
     def decide(self, approval: Approval, decision: Decision) -> bool:
-        packed, approved = pack(decision), decision.approved
-        return bool(self._db.one("decide", decision=packed, approved=approved, **_place(approval)))
+        said = {
+            "decision": pack(decision),
+            "approved": decision.approved,
+            "by": decision.by or None,
+        }
+        return bool(self._db.one("decide", **said, **_place(approval)))
 
 
 def _place(approval: Approval) -> dict[str, str | None]:

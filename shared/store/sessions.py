@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from warmfront.shared.errors import Failure
 from warmfront.shared.records.events import Event
-from warmfront.shared.records.jobs import JobSpec
+from warmfront.shared.records.jobs import JobSpec, RunSpec
 from warmfront.shared.records.session_log import LogEvent, decode_event
 from warmfront.shared.store.connection import Connection, Op, op, pack, unpack
 from warmfront.shared.store.jobs import Jobs
@@ -64,6 +64,16 @@ class Sessions:
             run=lease and lease.run.id,
             token=lease and lease.token,
         )
+
+    @staticmethod
+    def replace_message(lease: Lease, run: RunSpec) -> Op:
+        """Its result says whether the lease still held."""
+        return op("replace_message", run=run.id, token=lease.token, spec=pack(run))
+
+    @staticmethod
+    def tell_queue(session: str) -> Op:
+        """Tells the messages that wait behind the turn in progress what they wait for."""
+        return op("tell_queue", session=session)
 
     def read_on(self, session: str, known: LogCursor, length: int) -> LogPage:
         """The next page after `length` events, or the first if those are not the known ones."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import logging
 import traceback
-from collections.abc import Callable, Iterable
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import structs
 from pydantic_core import from_json, to_json
@@ -14,7 +14,9 @@ from pydantic_core import from_json, to_json
 from warmfront.shared import limits
 from warmfront.shared.definitions.context import RunContext, WrongDeps, context_parameter
 from warmfront.shared.definitions.hooks import Block, Hook, Retry
+from warmfront.shared.records.jobs import Ask
 from warmfront.shared.records.messages import ToolCall
+from warmfront.shared.records.session_log import Objection
 from warmfront.shared.text import shorten, well_formed
 
 REASON_CHARS = 2_000
@@ -25,12 +27,6 @@ Caller = Callable[[Callable[[], Any], float], Callable[[], Any]]
 returns gives the value, or raises what the function raised."""
 
 logger = logging.getLogger("warmfront")
-
-
-class Objection(NamedTuple):
-    kind: Literal["block", "retry"]
-    hook: str
-    reason: str
 
 
 class Verdict(NamedTuple, Generic[V]):
@@ -56,6 +52,22 @@ def through_hooks(
         except (Exception, SystemExit) as error:
             return Verdict(value, Objection("block", hook.name, failure_of(hook.name, error)))
     return Verdict(value, objection)
+
+
+def screened(
+    hooks: Sequence[Hook], caller: Caller, context: RunContext, ask: Ask, shared: Sequence[str] = ()
+) -> tuple[Ask, list[str]]:
+    """A message, and the texts that open it, after its hooks. Nothing is left of a blocked one."""
+    texts = []
+    for text in (*shared, ask.text):
+        text, objection = through_hooks(hooks, caller, context, text)
+        if objection is None and not (text.strip() or ask.media):
+            objection = Objection("block", hooks[-1].name, "A hook left nothing of the message.")
+        if objection:
+            return Ask(text="", blocked=objection.failure("message")), []
+        texts.append(text)
+    names = (*ask.screened, *(hook.name for hook in hooks))
+    return structs.replace(ask, text=texts[-1], screened=names), texts[:-1]
 
 
 def with_context(

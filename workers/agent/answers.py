@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from warmfront.shared.definitions.agent import Agent, schema_of
 from warmfront.shared.errors import Failure
@@ -32,8 +33,14 @@ _UNREADABLE = "[Your reply could not be read. Give it again.]"
 _EMPTY = "[Your reply was empty. Go on, and end with your whole answer.]"
 
 
-def conclude(progress: Progress, agent: Agent, model: type[BaseModel] | None) -> Outcome | Nudged:
+def conclude(progress: Progress, agent: Agent, model: TypeAdapter[Any] | None) -> Outcome | Nudged:
     text = progress.answer
+    if objection := progress.objection:
+        if progress.steps == 0:  # The job was resumed.
+            return Nudged("retry", f"[Your answer was not accepted: {objection.reason}]")
+        if objection.kind == "retry" and progress.corrections < agent.output_retries:
+            return Nudged("correct", f"[{objection.reason}\nGive your whole answer again.]")
+        return Outcome(failure=objection.failure("answer"))
     if progress.stop == "refused":
         if progress.steps == 0:
             return Nudged("retry", "[Consider the request again.]")
@@ -66,6 +73,14 @@ def conclude(progress: Progress, agent: Agent, model: type[BaseModel] | None) ->
     return Outcome(text=text, failure=failure)
 
 
+def canonical_answer(text: str, agent: Agent) -> str | None:
+    """The JSON of a typed answer. `None` if the agent has no type, or the text does not fit it."""
+    try:
+        return None if agent.output is None else _validated(text, schema_of(agent.output), None)
+    except (ValueError, RecursionError):
+        return None
+
+
 def on_repetition(progress: Progress) -> Outcome | Nudged | None:
     """For a round of calls that has just ended."""
     _, tool, times = progress.repetition
@@ -81,7 +96,7 @@ def on_repetition(progress: Progress) -> Outcome | Nudged | None:
     )
 
 
-def _validated(text: str, schema: dict[str, Any], model: type[BaseModel] | None) -> str:
+def _validated(text: str, schema: dict[str, Any], model: TypeAdapter[Any] | None) -> str:
     """The one answer in the text that fits. Fenced JSON outranks JSON in the prose."""
     problem: ValueError | None = None
     for values in _candidates(text):
@@ -97,6 +112,9 @@ def _validated(text: str, schema: dict[str, Any], model: type[BaseModel] | None)
             return fitting.pop()
         if values and problem:
             raise problem
+    # Asked for a string, such as one of some labels, a model often leaves out the quotes.
+    with contextlib.suppress(ValueError):
+        return _canonical(text.strip(), schema, model)
     return _canonical(json.loads(text), schema, model)
 
 
@@ -127,7 +145,7 @@ def _embedded(text: str) -> Iterator[Any]:
             yield value
 
 
-def _canonical(value: Any, schema: dict[str, Any], model: type[BaseModel] | None) -> str:
+def _canonical(value: Any, schema: dict[str, Any], model: TypeAdapter[Any] | None) -> str:
     fields = schema.get("properties")
     is_open = schema.get("additionalProperties") or "patternProperties" in schema
     if fields and not is_open and isinstance(value, dict) and value and not value.keys() & fields:
@@ -138,7 +156,7 @@ def _canonical(value: Any, schema: dict[str, Any], model: type[BaseModel] | None
     canonical = json.dumps(with_defaults(value, schema), allow_nan=False)
     try:
         if model:
-            model.model_validate_json(canonical)
+            model.validate_json(canonical)
     except ValidationError as error:
         raise ValueError("; ".join(f"{e['loc']}: {e['msg']}" for e in error.errors())) from None
     return canonical

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from warmfront.shared.records.events import Event
 from warmfront.shared.records.jobs import RunSpec
-from warmfront.shared.records.session_log import LogEvent
+from warmfront.shared.records.messages import text_of
+from warmfront.shared.records.session_log import LogEvent, Replied
 from warmfront.shared.store import Store
 from warmfront.shared.store.connection import Op
 from warmfront.shared.store.runs import Lease
@@ -76,21 +79,37 @@ FLUSHES_PER_SECOND = 200
 
 
 class Deltas:
-    """A reply's text on its way to the job's events, in few writes."""
+    """A reply's text and thinking on their way to the job's events, in few writes."""
 
-    def __init__(self, store: Store, journal: Journal, load: Callable[[], int]) -> None:
-        self._store, self._journal, self._load = store, journal, load
-        self._pieces: list[str] = []
+    def __init__(
+        self, store: Store, journal: Journal, load: Callable[[], int], *, held: bool = False
+    ) -> None:
+        """Nothing is streamed if it is `held`, for hooks that have to see the answer first."""
+        self._store, self._journal, self._load, self._held = store, journal, load, held
+        self._pieces: list[tuple[str, str]] = []
         self._flushed_at = time.monotonic()
 
-    def add(self, piece: str) -> None:
-        self._pieces.append(piece)
+    def add(self, piece: str, kind: str = "text") -> None:
+        if self._held:
+            return
+        self._pieces.append((kind, piece))
         fair_seconds = self._load() / FLUSHES_PER_SECOND
         if time.monotonic() - self._flushed_at >= max(FLUSH_SECONDS, fair_seconds):
-            self._store.commit(*self.rest())
+            self._store.commit(*self._flush())
             self._flushed_at = time.monotonic()
 
-    def rest(self) -> list[Op]:
-        text, self._pieces = well_formed("".join(self._pieces)), []
-        delta, lease = self._journal.event("text.delta", text=text), self._journal.lease
-        return [self._store.events.stream_text(lease, delta)] if text and lease else []
+    def rest(self, reply: Replied) -> list[Op]:
+        """To commit with the reply. A held answer goes out whole, once it has been accepted."""
+        progress = self._journal.view.progress
+        if self._held and progress and reply.stop == "end" and not reply.objection:
+            earlier = progress.answer if progress.continuing and not reply.restarts else ""
+            self._pieces = [("text", earlier + text_of(reply.blocks))]
+        return self._flush()
+
+    def _flush(self) -> list[Op]:
+        pieces, self._pieces, lease, ops = self._pieces, [], self._journal.lease, []
+        for kind, alike in groupby(pieces, key=itemgetter(0)):
+            if lease and (text := well_formed("".join(piece for _, piece in alike))):
+                delta = self._journal.event(f"{kind}.delta", text=text)
+                ops.append(self._store.events.stream_text(lease, delta))
+        return ops

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import TypeAdapter
 
 from warmfront.shared.errors import Failure
 from warmfront.shared.records.jobs import Outcome
@@ -12,6 +13,7 @@ from warmfront.shared.records.session_log import Edited, Nudged, Rejected, Resum
 from warmfront.shared.store import Store
 from warmfront.workers.agent.answers import conclude, on_repetition
 from warmfront.workers.agent.cancellation import Control, Halt, Pause
+from warmfront.workers.agent.hooks import Hooks
 from warmfront.workers.agent.model_step import ModelStep
 from warmfront.workers.agent.prefix import PrefixPinner
 from warmfront.workers.agent.retries import Retries
@@ -35,7 +37,8 @@ class Loop:
     pinner: PrefixPinner
     model_step: ModelStep
     tool_round: ToolRound
-    output_model: type[BaseModel] | None
+    hooks: Hooks
+    output_type: TypeAdapter[Any] | None
     _overflows: int = 0
 
     def run(self, attempt: int) -> Outcome:
@@ -44,7 +47,7 @@ class Loop:
         while progress := session.view.progress:
             if progress.stop:
                 self._overflows += progress.stop == "window"
-                ending = conclude(progress, session.agent, self.output_model)
+                ending = conclude(progress, session.agent, self.output_type)
                 if not isinstance(ending, Nudged):
                     return ending
                 session.journal.commit([ending])
@@ -68,7 +71,7 @@ class Loop:
 
     def _open(self, attempt: int) -> None:
         session = self.session
-        run, view, now = session.run, session.view, self.store.clock()
+        run, view, now = self.hooks.screen_message(), session.view, self.store.clock()
         progress = view.progress
         same_run = progress and progress.asked.run == run.id
         if (

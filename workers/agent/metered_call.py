@@ -28,7 +28,7 @@ from warmfront.workers.agent.requests import request_of
 from warmfront.workers.agent.retries import Retries
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.context.entries import Entry
-from warmfront.workers.providers.base import Api, Completion, ProviderFault, Request
+from warmfront.workers.providers.base import Api, Completion, ProviderFault, Request, TextKind
 from warmfront.workers.providers.provider import Provider
 from warmfront.workers.runtime.threads import POOL
 
@@ -41,6 +41,8 @@ TELL_AFTER_SECONDS = 0.03
 BUSY_STALLS = 6
 """A model that thinks unseen sends only pings, so those are borne this much longer than silence."""
 
+OnText = Callable[[str, TextKind], None]
+
 
 class Abandoned(Exception):
     """Ends the thread of a call that nobody waits for any more."""
@@ -49,7 +51,7 @@ class Abandoned(Exception):
 class CallMonitor:
     """Watches a call from its thread, and lets the run's thread cut it off."""
 
-    def __init__(self, on_began: Callable[[], None] | None, on_text: Callable[[str], None] | None):
+    def __init__(self, on_began: Callable[[], None] | None, on_text: OnText | None):
         self.prompt: Tokens | None = None
         self.surcharge = 0.0
         self.received_chars = 0
@@ -83,11 +85,11 @@ class CallMonitor:
         if self._on_began and not self._abandoned:
             self._on_began()
 
-    def text(self, delta: str) -> None:
+    def text(self, delta: str, kind: TextKind = "text") -> None:
         if self._abandoned:
             raise Abandoned
         if self._on_text:
-            self._on_text(delta)
+            self._on_text(delta, kind)
 
 
 @dataclass(frozen=True)
@@ -166,7 +168,7 @@ class Meter:
         ceiling: int,
         *,
         on_began: Callable[[], None] | None = None,
-        on_text: Callable[[str], None] | None = None,
+        on_text: OnText | None = None,
         can_wait: bool = True,
     ) -> Answer:
         """One attempt. `ceiling` is no less than the prompt's tokens."""

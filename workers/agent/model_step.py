@@ -52,6 +52,7 @@ class ModelStep:
     compactor: Compactor
     single_flight: SingleFlight
     new_deltas: Callable[[], Deltas]
+    review: Callable[[Replied], Replied]
     load_head: Callable[[str], Head]
     queue: str
 
@@ -141,7 +142,12 @@ class ModelStep:
             cold=not plan.warm, saved=saved, context=prompt.metrics, **details
         )
         records = [settlement, *self._cache_records(call, prompt.shared, found)]
-        session.journal.commit([Replied(blocks, reply.stop, call)], (), deltas.rest(), records)
+        try:
+            replied = self.review(Replied(blocks, reply.stop, call))
+        except BaseException:  # The run was stopped while a hook ran, and the call was still paid.
+            self.meter.settle(answer.reservation, *records)
+            raise
+        session.journal.commit([replied], (), deltas.rest(replied), records)
         self.meter.settled(answer.reservation)
         if found and model.markers and view.unread_writes == UNREAD_WRITES:
             label, part = session.run.label, f"{found.cause}: {found.detail}"

@@ -113,6 +113,8 @@ class Progress:
     continuing: bool = False
     continuations: int = 0
     corrections: int = 0
+    objection: session_log.Objection | None = None
+    """To the last reply."""
     was_refused: bool = False
     was_interrupted: bool = False
     repetition: Repetition = field(default_factory=Repetition)
@@ -218,13 +220,17 @@ class View:
                 self.progress.futile_summaries, self.progress.repetition = 0, Repetition()
                 self.progress.was_interrupted = False
             case session_log.Nudged() if self.progress:
-                self.progress.stop = None
+                self.progress.stop = self.progress.objection = None
                 self.progress.continuing |= event.reason == "continue"
                 self.progress.continuations += event.reason in ("continue", "retry")
                 self.progress.corrections += event.reason == "correct"
                 self._add(Entry(self.length, "nudge", (Text(event.text),), self.turn))
             case session_log.Replied():
                 self._reply(event)
+            case session_log.ImportedReply():
+                self.turn += 1
+                self._add(entry := Entry(self.length, "reply", event.blocks, self.turn))
+                self.open_calls = {call.id: call for call in entry.calls}
             case session_log.Interrupted() if self.progress and not self.open_calls:
                 self.progress.was_interrupted, self.progress.continuing = True, False
                 self._add(Entry(self.length, "reply", (Text(event.text),), self.turn))
@@ -312,6 +318,8 @@ class View:
         self.open_calls, self.started_calls = {c.id: c for c in entry.calls}, ()
         if progress := self.progress:
             progress.steps += 1
+            progress.objection = event.objection
+            progress.continuing &= not event.restarts
             progress.was_refused = event.stop == "refused"
             progress.stop = None if entry.calls else event.stop
             if event.stop != "malformed":

@@ -118,6 +118,9 @@ class ProviderFault(Exception):
         return self.kind in ("transient", "overloaded", "rate_limit")
 
 
+TextKind = Literal["text", "thinking"]
+
+
 class Listener(Protocol):
     """Follows one call, on the thread that makes it."""
 
@@ -127,7 +130,7 @@ class Listener(Protocol):
     def began(self, prompt: Tokens | None, surcharge: float = 0) -> None:
         """The response has begun, so what it wrote to the cache can be read."""
 
-    def text(self, delta: str) -> None: ...
+    def text(self, delta: str, kind: TextKind = "text") -> None: ...
 
     def received(self, chars: int) -> None:
         """More of the reply has come: text, thinking or arguments."""

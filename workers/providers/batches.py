@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from warmfront.shared.catalogue.models import Model
 from warmfront.workers.context.view import Head
-from warmfront.workers.providers.base import Completion, ProviderFault, Request
+from warmfront.workers.providers.base import Completion, ProviderFault, Request, TextKind
 
 Json = dict[str, Any]
 
@@ -77,6 +77,6 @@ class Unheard:
 
     def began(self, prompt: object, surcharge: float = 0) -> None: ...
 
-    def text(self, delta: str) -> None: ...
+    def text(self, delta: str, kind: TextKind = "text") -> None: ...
 
     def received(self, chars: int) -> None: ...

@@ -9,10 +9,11 @@ from functools import reduce
 from types import ModuleType
 from typing import Any, Protocol, TypeVar
 
-from pydantic import BaseModel
+from pydantic import TypeAdapter
 
-from warmfront.shared.definitions.agent import Agent, schema_of
+from warmfront.shared.definitions.agent import Agent, adapter_of, schema_of
 from warmfront.shared.definitions.bindings import OPAQUE
+from warmfront.shared.definitions.hooks import Hook
 from warmfront.shared.definitions.mcp import McpServer
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.definitions.policies import Layer
@@ -23,19 +24,21 @@ from warmfront.shared.records.jobs import RunSpec
 from warmfront.workers.agent.cancellation import Halt, MissingCode
 
 Function = Callable[..., Any]
-C = TypeVar("C", Tool, Layer)
+Code = Tool | Layer | Hook
+C = TypeVar("C", Tool, Layer, Hook)
 
 
 @dataclass(frozen=True)
 class AgentCode:
     tools: dict[str, Tool] = field(default_factory=dict)
     layers: dict[str, Function] = field(default_factory=dict)
-    output_model: type[BaseModel] | None = None
+    output_type: TypeAdapter[Any] | None = None
+    hooks: Sequence[Hook] = ()
 
 
 class CodeSource(Protocol):
     def find(self, run: RunSpec, agent: Agent) -> AgentCode:
-        """Raises a `Halt` unless every tool and layer is found."""
+        """Raises a `Halt` unless every tool, layer and hook is found."""
 
 
 class JobCode:
@@ -52,6 +55,8 @@ class JobCode:
         code = _code_of(source) if source and source.name == agent.name else AgentCode()
         missing = [tool.name for tool in agent.tools if tool.name not in code.tools]
         missing += [one.name for one in agent.context.layers if one.name not in code.layers]
+        hooks = {one.name for one in code.hooks}
+        missing += [one.name for one in agent.hooks if one.name not in hooks]
         if missing:
             message = (
                 f"Agent {agent.name!r} has no function for {missing[0]!r} in this process. "
@@ -69,24 +74,34 @@ class AppCode:
         self.mcp_servers = list({id(s): s for s in found if isinstance(s, McpServer)}.values())
         self._offered = {id(value) for value in _named_in(modules)}
         self._agents: dict[str, list[Agent]] = defaultdict(list)
-        self._named: dict[tuple[type, str], list[Tool | Layer]] = defaultdict(list)
+        self._named: dict[tuple[type, str], list[Code]] = defaultdict(list)
         for one in found:
             if isinstance(one, Agent):
                 self._agents[one.name].append(one)
-            elif isinstance(one, Tool | Layer) and one.function:
+            elif isinstance(one, Code) and one.function:
                 self._named[type(one), one.name].append(one)
 
     def find(self, run: RunSpec, agent: Agent) -> AgentCode:
         namesakes = self._agents.get(agent.name, [])
         tools = [tool for one in namesakes for tool in one.tools]
         layers = [layer for one in namesakes for layer in one.context.layers]
-        models = {one.output for one in namesakes if isinstance(one.output, type)}
+        types = (one.output for one in namesakes if adapter_of(one.output))
         found = {one.name: self._find(one, agent, layers)[0] for one in agent.context.layers}
         return AgentCode(
             {t.name: reduce(Tool.no_laxer_than, self._find(t, agent, tools)) for t in agent.tools},
             {name: layer.function for name, layer in found.items() if layer.function},
-            next((model for model in models if schema_of(model) == agent.output), None),
+            adapter_of(next((one for one in types if schema_of(one) == agent.output), None)),
+            self._hooks(agent, namesakes),
         )
+
+    def _hooks(self, agent: Agent, namesakes: Sequence[Agent]) -> list[Hook]:
+        """The client's, and then any that the worker's agent has and an older client lacks."""
+        own = [hook for one in namesakes for hook in one.hooks]
+        hooks = {hook.name: self._find(hook, agent, own)[0] for hook in agent.hooks}
+        for hook in own:
+            if hook.function and sum(other.name == hook.name for other in own) == len(namesakes):
+                hooks.setdefault(hook.name, hook)
+        return list(hooks.values())
 
     def _find(self, wanted: C, agent: Agent, own: list[C]) -> list[C]:
         """The worker's definitions of it, all with one function."""
@@ -113,7 +128,7 @@ class AppCode:
         hint = did_you_mean(wanted.name, (n for _, n in self._named if n != wanted.name))
         raise MissingCode(f"The worker's --app module does not define the {what}.{hint}")
 
-    def _candidates(self, wanted: Tool | Layer) -> list[Tool | Layer]:
+    def _candidates(self, wanted: Code) -> list[Code]:
         """For an agent that the modules do not define, or that they define twice."""
         named = self._named.get((type(wanted), wanted.name), [])
         if not isinstance(wanted, Tool) or wanted.origin is None:
@@ -130,11 +145,11 @@ def _definition(tool: Tool) -> tuple[str, dict[str, Any]]:
     return tool.description, tool.input_schema
 
 
-def _function(holder: Tool | Layer) -> Function | None:
+def _function(holder: Code) -> Function | None:
     return holder.function and as_written(holder.function)
 
 
-def _origin(holder: Tool | Layer) -> str | None:
+def _origin(holder: Code) -> str | None:
     return getattr(holder, "origin", None)
 
 
@@ -142,7 +157,8 @@ def _code_of(agent: Agent) -> AgentCode:
     return AgentCode(
         {tool.name: tool for tool in agent.tools if tool.function},
         {layer.name: layer.function for layer in agent.context.layers if layer.function},
-        agent.output if isinstance(agent.output, type) else None,
+        adapter_of(agent.output),
+        [hook for hook in agent.hooks if hook.function],
     )
 
 
@@ -166,6 +182,6 @@ def _with_parts(value: object) -> Iterator[object]:
             yield from _with_parts(agent)
     elif isinstance(value, Agent):
         for agent in value.team:
-            yield from (agent, *agent.tools, *agent.context.layers)
-    elif isinstance(value, Tool | Layer | McpServer):
+            yield from (agent, *agent.code)
+    elif isinstance(value, Code | McpServer):
         yield value

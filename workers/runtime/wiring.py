@@ -13,6 +13,7 @@ from warmfront.shared.store.ledger import Payer
 from warmfront.shared.store.runs import Assignment, Lease
 from warmfront.shared.text import well_formed
 from warmfront.workers.agent.cancellation import Control, Halt, LeaseLost, MissingCode, Pause
+from warmfront.workers.agent.hooks import Hooks
 from warmfront.workers.agent.journal import Deltas, Journal
 from warmfront.workers.agent.loop import Loop
 from warmfront.workers.agent.metered_call import Meter
@@ -24,6 +25,7 @@ from warmfront.workers.cache.keepalive import KeepAlive, is_as_last_sent, is_wor
 from warmfront.workers.cache.single_flight import SingleFlight
 from warmfront.workers.compaction.rewriting import Compactor
 from warmfront.workers.providers.base import ProviderFault
+from warmfront.workers.runtime.contexts import Contexts
 from warmfront.workers.runtime.services import Services
 from warmfront.workers.tools.execution.gate import Gate
 from warmfront.workers.tools.execution.round import ToolRound
@@ -55,7 +57,10 @@ def build_loop(services: Services, session: OpenSession, meter: Meter, control: 
     load_head, stuck = services.session_cache.head, services.stuck_calls
     code = services.code.find(session.run, session.agent)
     toolbox = Toolbox(session, code.tools, services.mcp, control)
-    gate = Gate(session, toolbox, store, stuck)
+    assert control.lease
+    contexts = Contexts(control.lease.assignment, store.blobs, services.resources)
+    hooks = Hooks(session, code.hooks, contexts, store, control)
+    gate = Gate(session, toolbox, store, stuck, hooks)
     step = ModelStep(
         session,
         store,
@@ -63,13 +68,20 @@ def build_loop(services: Services, session: OpenSession, meter: Meter, control: 
         services.providers[session.model.provider],
         Compactor(session, meter, services.catalogue, code.layers, redactor),
         SingleFlight(store, journal, control),
-        partial(Deltas, store, journal, lambda: services.heartbeat.load),
+        partial(
+            Deltas, store, journal, lambda: services.heartbeat.load, held=bool(hooks.on("answer"))
+        ),
+        hooks.review,
         load_head,
         services.queue,
     )
     pinner = PrefixPinner(session, toolbox, store, meter, load_head)
-    tools = ToolRound(session, toolbox, gate, store, control, services.settings, redactor, stuck)
-    return Loop(session, store, control, meter.retries, pinner, step, tools, code.output_model)
+    tools = ToolRound(
+        session, toolbox, gate, store, control, services.settings, redactor, stuck, hooks
+    )
+    return Loop(
+        session, store, control, meter.retries, pinner, step, tools, hooks, code.output_type
+    )
 
 
 def keep_alive(services: Services, name: str) -> None:

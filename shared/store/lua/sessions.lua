@@ -16,6 +16,24 @@ function ops.append(a)
   return true
 end
 
+function ops.replace_message(a)
+  if not holds_lease(a.run, a.token) then return false end
+  call('HSET', key('run', a.run), 'spec', a.spec)
+  return true
+end
+
+function ops.tell_queue(a)
+  local turns = call('LRANGE', key('turns', a.session), a.newest and -1 or 1, -1)
+  local first = call('LINDEX', key('turns', a.session), 0)
+  if not turns[1] or turns[1] == first then return end
+  local ahead = call('HGET', key('run', first), 'job')
+  local reason = exists(key('approvals', ahead)) and 'approval' or 'turn'
+  for _, run in ipairs(turns) do
+    local job = call('HGET', key('run', run), 'job')
+    if job ~= ahead then announce(job, 'job.queued', nil, nil, {behind = ahead, reason = reason}) end
+  end
+end
+
 -- What the reader knows may be of a deleted namesake, or of events that a failover has undone.
 function ops.read_log(a)
   local log, born = key('log', a.session), call('HGET', key('session', a.session), 'born')

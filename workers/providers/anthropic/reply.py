@@ -68,6 +68,8 @@ class Assembly:
                 self._listener.received(0 if field == "signature" else len(piece))
                 if field == "text":
                     self._listener.text(piece)
+                elif field == "thinking":
+                    self._listener.text(piece, "thinking")
             case "content_block_start":
                 self._blocks[event["index"]] = (event["content_block"], {})
             case "message_start":

@@ -83,6 +83,8 @@ class Assembly:
         if part.get("text") and not part.get("thought"):
             self._parts[-1]["pieces"].append(part["text"])
             self._listener.text(part["text"])
+        elif part.get("text"):
+            self._listener.text(part["text"], "thinking")
 
     def completion(self) -> Completion:
         stop = self._stop

@@ -45,7 +45,7 @@ def content_of(store: Store, event: log.LogEvent) -> tuple[Block, ...]:
             return (*shared, Text(event.text), *event.preamble, *event.skills, *event.media)
         case log.ToolEnded(whole=str(whole)):
             return (Text(whole), *event.blocks[1:])
-        case log.Replied() | log.ToolEnded():
+        case log.Replied() | log.ImportedReply() | log.ToolEnded():
             return event.blocks
         case log.Edited():
             return tuple(Text(edit.text) for edit in event.edits if isinstance(edit, log.Note))
@@ -74,7 +74,9 @@ def _search(store: Store, events: Iterable[tuple[int, log.LogEvent]], query: str
         if isinstance(event, log.ToolEnded) and (event.call_id in own_calls or event.repeats):
             continue
         text = _plain(b for b in blocks if not (isinstance(b, ToolCall) and b.id in recalls))
-        sources.append(Source(ref, text, isinstance(event, log.Asked | log.Replied)))
+        sources.append(
+            Source(ref, text, isinstance(event, log.Asked | log.Replied | log.ImportedReply))
+        )
     passages = best_passages(sources, query, PASSAGES)
     return "\n\n".join(f"[ref {one.ref}, offset {one.offset}] {one.text}" for one in passages)
 

@@ -12,7 +12,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from warmfront.shared.definitions.signatures import BadArguments
+from warmfront.shared.definitions.context import RunContext, context_parameter
+from warmfront.shared.definitions.signatures import BadArguments, as_written
 from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.records.messages import ToolCall
@@ -52,10 +53,16 @@ class StuckCalls:
 
 class Invocation:
     def __init__(
-        self, call: ToolCall, tool: Tool, function: Callable[..., Any], redactor: Redactor
+        self,
+        call: ToolCall,
+        tool: Tool,
+        function: Callable[..., Any],
+        redactor: Redactor,
+        context: Callable[[], RunContext],
     ) -> None:
         self.call, self.tool = call, tool
         self._function, self._redactor = function, redactor
+        self._context = context
         self._deadline = time.monotonic() + tool.timeout_seconds
         self._async_call: AsyncCall | None = None
         self._looks_for_loop = self._is_cancelled = False
@@ -78,7 +85,10 @@ class Invocation:
     def run(self) -> Result:
         try:
             # A copy, so that a tool which changes its arguments cannot change the prompt.
-            value = self._function(**copy.deepcopy(self.call.input))
+            arguments = copy.deepcopy(self.call.input)
+            if parameter := context_parameter(as_written(self._function)):
+                arguments[parameter.name] = parameter.value(self._context())
+            value = self._function(**arguments)
             if inspect.iscoroutine(value):
                 value = self._await(value)
             return self._result_of(value)

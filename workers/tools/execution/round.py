@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from pydantic_core import to_json
 
 from warmfront.monitoring.spans import in_tool_span
-from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.records.messages import ToolCall
 from warmfront.shared.records.session_log import ToolsStarted
 from warmfront.shared.redaction import Redactor
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
-from warmfront.shared.text import shorten
+from warmfront.shared.text import shorten, well_formed
 from warmfront.workers.agent.cancellation import Control, Pause
+from warmfront.workers.agent.hooks import Hooks
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.context.recent import real_call
 from warmfront.workers.runtime.threads import POOL
-from warmfront.workers.tools.execution.gate import UNKNOWN_OUTCOME, Gate, guide_is_shown
+from warmfront.workers.tools.execution.gate import UNKNOWN_OUTCOME, Admitted, Gate, guide_is_shown
 from warmfront.workers.tools.execution.invocation import Invocation, StuckCalls
 from warmfront.workers.tools.execution.results import Result, ended, refused
 from warmfront.workers.tools.execution.toolbox import Toolbox
+
+PREVIEW_CHARS = 500
+ARGUMENT_CHARS = 2_000
+"""Events are kept beside the log, which has the whole of both."""
 
 
 @dataclass
@@ -33,19 +41,21 @@ class ToolRound:
     settings: Settings
     redactor: Redactor
     stuck_calls: StuckCalls
+    hooks: Hooks
+    _notes: dict[str, str] = field(default_factory=dict)
     _running: dict[Future[Result], Invocation] = field(default_factory=dict)
 
     def run(self) -> None:
         """Raises `Pause` if, when all else has ended, a call still waits for someone."""
-        admitted: list[tuple[ToolCall, Tool]] = []
+        admitted: list[Admitted] = []
         waiting_for, write_waits = None, False
         for sent in map(real_call, list(self.session.view.open_calls.values())):
             call = self.toolbox.mended(sent)
             verdict = self.gate.admit(call)
-            if isinstance(verdict, Tool):
+            if isinstance(verdict, Admitted):
                 # It must not overtake an earlier write that waits for a person.
-                if not (write_waits and verdict.kind == "file_write"):
-                    admitted.append((call, verdict))
+                if not (write_waits and verdict.tool.kind == "file_write"):
+                    admitted.append(verdict)
             elif isinstance(verdict, Result):
                 self._commit(call, verdict)
             else:
@@ -68,21 +78,24 @@ class ToolRound:
             started = call.id in view.started_calls
             self._commit(call, UNKNOWN_OUTCOME if started else refused("the turn ended first."))
 
-    def _start(self, admitted: list[tuple[ToolCall, Tool]]) -> list[tuple[ToolCall, Tool]]:
+    def _start(self, admitted: list[Admitted]) -> list[Admitted]:
         """Writes to files go one at a time, in order, since two may change the same file."""
         writing = any(running.tool.kind == "file_write" for running in self._running.values())
-        starting: list[tuple[ToolCall, Tool]] = []
-        later: list[tuple[ToolCall, Tool]] = []
-        for call, tool in admitted:
-            (later if writing and tool.kind == "file_write" else starting).append((call, tool))
-            writing = writing or tool.kind == "file_write"
+        starting: list[Admitted] = []
+        later: list[Admitted] = []
+        for one in admitted:
+            (later if writing and one.tool.kind == "file_write" else starting).append(one)
+            writing = writing or one.tool.kind == "file_write"
         if starting:
-            journal = self.session.journal
-            reports = [journal.event("tool.started", tool=c.name, call=c.id) for c, _ in starting]
-            journal.commit([ToolsStarted(tuple(call.id for call, _ in starting))], reports)
-        for call, tool in starting:
-            function = self.toolbox.function(tool)
-            running = Invocation(call, tool, function, self.redactor)
+            journal, calls = self.session.journal, [one.shown for one in starting]
+            reports = [
+                journal.event("tool.started", tool=c.name, call=c.id, arguments=_brief(c.input))
+                for c in calls
+            ]
+            journal.commit([ToolsStarted(tuple(call.id for call in calls))], reports)
+        for call, tool, _, note in starting:
+            self._notes[call.id], context = note, partial(self.hooks.context_of, call)
+            running = Invocation(call, tool, self.toolbox.function(tool), self.redactor, context)
             spanned = in_tool_span(self.settings, self.session.run, call.name, call.id, running.run)
             self._running[POOL.submit(spanned)] = running
         return later
@@ -100,7 +113,14 @@ class ToolRound:
                 result = Result(f"Timed out after {seconds:g} s. It may still take effect.", True)
             else:
                 continue
-            self._commit(running.call, result)
+            self._commit(running.call, self._reviewed(running.call, result))
+
+    def _reviewed(self, call: ToolCall, result: Result) -> Result:
+        text, objection = self.hooks.after_tool(call, result.text)
+        note = self._notes.pop(call.id, "")
+        if objection:
+            return Result(f"{note}It ran, but its result is withheld: {objection.reason}", True)
+        return replace(result, text=note + text)
 
     def _give_up(self, future: Future[Result]) -> None:
         running = self._running.pop(future)
@@ -117,7 +137,10 @@ class ToolRound:
         event = ended(call.id, result, view, session.agent.context, tool, guided)
 
         details = {"tool": shorten(call.name, 64), "call": call.id, "ref": view.length}
-        reports = [journal.event("tool.completed", **details, error=result.is_error)]
+        preview = shorten(well_formed(result.text[: PREVIEW_CHARS + 1]), PREVIEW_CHARS)
+        reports = [
+            journal.event("tool.completed", **details, error=result.is_error, preview=preview)
+        ]
         earlier, shown = view.earlier_result(view.open_calls[call.id])
         if tool and result.ran and earlier:
             reports.append(journal.event("tool.reread", **details, earlier=earlier, in_view=shown))
@@ -129,3 +152,12 @@ class ToolRound:
             else []
         )
         journal.commit([event], reports, before=holds, after=learned)
+
+
+def _brief(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Each long one as the start of its text."""
+    texts = {n: v if isinstance(v, str) else to_json(v).decode() for n, v in arguments.items()}
+    return {
+        name: shorten(text, ARGUMENT_CHARS) if len(text) > ARGUMENT_CHARS else arguments[name]
+        for name, text in texts.items()
+    }
