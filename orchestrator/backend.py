@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from warmfront.orchestrator.pipeline.advance import Waves
+from warmfront.shared.archive import Archive
 from warmfront.shared.celery.app import create_app
 from warmfront.shared.celery.dispatcher import Dispatcher
 from warmfront.shared.settings import Settings
@@ -31,7 +32,7 @@ class Backend:
         self.settings, self.queue, self.clock = settings, queue, clock or time.time
         self.owner = settings.queue if settings.redis_url else f"{settings.queue} {_program()}"
         """Whose history this is. Scripts that share a home each have their own."""
-        self.store = Store(url, settings.redis_patience_seconds, clock)
+        self.store = Store(url, settings.redis_patience_seconds, clock, Archive.of(settings))
         try:
             migrate(self.store.db, patience_seconds)
         except BaseException:

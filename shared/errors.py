@@ -81,6 +81,10 @@ class StoreFull(StoreUnavailable):
     """Redis is out of memory. What it holds is intact."""
 
 
+class ArchiveUnavailable(StoreUnavailable):
+    """The database that holds old history cannot be used. Live work goes on."""
+
+
 class WaitTimeout(WarmfrontError, TimeoutError):
     """The wait ended. The job goes on."""
 

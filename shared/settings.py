@@ -30,6 +30,11 @@ class Settings(BaseSettings):
     """Takes the place of a password in the URL, and needs no escaping."""
     redis_patience_seconds: Seconds = 60
     """How long an outage of Redis is waited out."""
+    database_url: SecretStr | None = None
+    """The archive. Unset, it is SQLite under the home or, in a cluster, there is none."""
+    database_password: SecretStr | None = None
+    archive_after_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 3600
+    """How long an ended job or an idle session stays in Redis."""
     home: Path = Field(default_factory=lambda: Path.home() / ".warmfront")
     queue: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")] = "warmfront"
     concurrency: PositiveInt = 200
@@ -70,6 +75,14 @@ class Settings(BaseSettings):
     def _names_redis(cls, url: SecretStr | None) -> SecretStr | None:
         if url and urlsplit(url.get_secret_value()).scheme not in ("redis", "rediss", "unix"):
             raise ValueError("must begin with redis://, rediss:// or unix://")
+        return url
+
+    @field_validator("database_url")
+    @classmethod
+    def _names_database(cls, url: SecretStr | None) -> SecretStr | None:
+        scheme = url and url.get_secret_value().partition("://")[0].partition("+")[0]
+        if url and scheme not in ("postgresql", "postgres", "sqlite"):
+            raise ValueError("must begin with postgresql:// or sqlite://")
         return url
 
     @classmethod

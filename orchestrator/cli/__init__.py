@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from warmfront.orchestrator.cli import dashboard, demo, records, running, services
+from warmfront.orchestrator.cli import dashboard, demo, records, running, services, spending
 from warmfront.orchestrator.cli.exits import exit_for_error
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for commands in (demo, running, records, services, dashboard):
+for commands in (demo, running, records, spending, services, dashboard):
     app.add_typer(commands.app)
 
 

@@ -29,12 +29,18 @@ FORMATS = ("json", "jsonl", "csv")
 _FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
-def write_export(
-    id: str, output: Path | None, form: str | None, step: str | None, *, is_session: bool
-) -> None:
-    form = form or (output.suffix.lower().lstrip(".") if output else "json")
+def format_of(output: Path | None, form: str | None, *, as_json: bool) -> str:
+    if as_json and form not in (None, "json"):
+        raise InvalidRequest(f"--json contradicts --format {form}.")
+    form = form or (output.suffix.lower().lstrip(".") if output and not as_json else "json")
     if form not in FORMATS:
         raise InvalidRequest(f"Name the file .json, .jsonl or .csv, or give --format: {output}")
+    return form
+
+
+def write_export(
+    id: str, output: Path | None, form: str, step: str | None, *, is_session: bool
+) -> None:
     if is_session and step:
         raise InvalidRequest("A session has no steps.")
     with Client() as client:
@@ -42,6 +48,10 @@ def write_export(
             rows = [vars(message) for message in find_session(client, id).history()]
         else:
             rows = list(_rows(client.store, find_job(client, id), step))
+    write_rows(rows, output, form)
+
+
+def write_rows(rows: list[Row], output: Path | None, form: str) -> None:
     if form == "csv":
         text = _as_csv(json.loads(terminal.as_json(rows, None)))
     elif form == "jsonl":

@@ -36,6 +36,10 @@ Origin = Annotated[
         "--file", metavar="FILE", help="Where the job's tools are, if not where it began."
     ),
 ]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Unset, standard output.")
+]
+ShortForJson = Annotated[bool, typer.Option("--json", help="Short for --format json.")]
 Sessions = Annotated[bool, typer.Option("--session", help="The id is a session's, not a job's.")]
 
 

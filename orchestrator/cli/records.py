@@ -1,6 +1,5 @@
 """Commands that read or remove what is stored, and `doctor`."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -65,23 +64,19 @@ def budgets(as_json: options.Json = False) -> None:
 @app.command()
 def export(
     id: Id,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Unset, standard output.")
-    ] = None,
+    output: options.Output = None,
     form: Annotated[
         Literal["json", "jsonl", "csv"] | None,
         typer.Option("--format", help="Unset, the output file's ending, or else json."),
     ] = None,
     step: Step = None,
     session: options.Sessions = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Short for --format json.")] = False,
+    as_json: options.ShortForJson = False,
 ) -> None:
     """Write a job's outputs, or a session's messages."""
-    from warmfront.orchestrator.cli.exporting import write_export
+    from warmfront.orchestrator.cli.exporting import format_of, write_export
 
-    if as_json and form not in (None, "json"):
-        raise typer.BadParameter(f"it contradicts --format {form}.", param_hint="--json")
-    write_export(id, output, "json" if as_json else form, step, is_session=session)
+    write_export(id, output, format_of(output, form, as_json=as_json), step, is_session=session)
 
 
 @app.command()

@@ -13,6 +13,7 @@ from typing import Any, Self, Unpack, get_args
 from warmfront.orchestrator.backend import Backend
 from warmfront.orchestrator.client.job import Job
 from warmfront.orchestrator.client.session import Session
+from warmfront.orchestrator.client.spending import SpendingFilters, spending_query
 from warmfront.orchestrator.client.submission import (
     CheckedJobOptions,
     CheckedMessageOptions,
@@ -38,6 +39,7 @@ from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.records.jobs import Approval, JobStatus, RunSpec, Setup, run_id
+from warmfront.shared.records.spending import Spending
 from warmfront.shared.records.usage import Usage
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store, ledger
@@ -195,6 +197,16 @@ class Client:
         if tenant is not None:
             return ledger.total(books.tenant(name_of(tenant)))
         return ledger.total(books.deployment() if agent is None else books.agent(name_of(agent)))
+
+    def spending(
+        self, by: str | Sequence[str] = (), **filters: Unpack[SpendingFilters]
+    ) -> list[Spending]:
+        """What was spent, deleted jobs included: in order of time, and then dearest first.
+
+        `by` is any of hour, day, month, tenant, agent, pipeline, model, tier, kind, `label:NAME`
+        for one label's values, and `label` for each NAME=VALUE.
+        """
+        return self.store.spending.query(spending_query(by, filters, self.store.clock()))
 
     def budgets(self) -> list[BudgetUse]:
         """Spending against the hourly and daily caps."""

@@ -63,7 +63,8 @@ def running(
             f"Set {TOKEN_VARIABLE}, or use --host 127.0.0.1."
         )
     # A page reports an outage at once, where the caller's store would wait it out.
-    with _listen(host, port) as listener, closing(Store(store.db.url, 0, store.clock)) as reader:
+    impatient = Store(store.db.url, 0, store.clock, store.archive)
+    with closing(impatient) as reader, _listen(host, port) as listener:
         config = uvicorn.Config(
             Guard(create_app(reader, queue, store.db.revive), token),
             log_config=None,

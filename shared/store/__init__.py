@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from warmfront.shared.archive import Archive
 from warmfront.shared.store.agent_stats import AgentStats
 from warmfront.shared.store.blobs import Blobs
 from warmfront.shared.store.browse import Browser
@@ -15,9 +16,11 @@ from warmfront.shared.store.events import Events
 from warmfront.shared.store.explicit_caches import ExplicitCaches
 from warmfront.shared.store.jobs import Jobs
 from warmfront.shared.store.ledger import Ledger
+from warmfront.shared.store.link import Link
 from warmfront.shared.store.prefix_cache import PrefixCache
 from warmfront.shared.store.runs import Runs
 from warmfront.shared.store.sessions import Sessions
+from warmfront.shared.store.spending import SpendingBook
 from warmfront.shared.store.wave_lock import WaveLocks
 from warmfront.shared.store.workers import Workers
 
@@ -26,12 +29,18 @@ class Store:
     """One Redis, by subject. Methods that return an `Op` do nothing until `commit` gets it."""
 
     def __init__(
-        self, url: str, patience_seconds: float = 60, clock: Callable[[], float] | None = None
+        self,
+        url: str,
+        patience_seconds: float = 60,
+        clock: Callable[[], float] | None = None,
+        archive: Archive | None = None,
     ) -> None:
         """With no clock, budgets go by Redis's own."""
         self.db = db = Connection(url, patience_seconds)
         self.clock = clock or time.time
         self.now, self.new_token, self.server_info = db.now, db.new_token, db.server_info
+        self.archive, self.link = archive, Link(db, archive)
+        self.spending = SpendingBook(db, self.link, self.clock)
         self.blobs = Blobs(db)
         self.budgets = Budgets(db, clock)
         self.events = Events(db)
@@ -54,3 +63,5 @@ class Store:
 
     def close(self) -> None:
         self.db.close()
+        if self.archive:
+            self.archive.close()

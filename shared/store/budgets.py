@@ -18,6 +18,7 @@ from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import Connection, Op, milliseconds, op, pack, unpack
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.ledger import LATENCY_BUCKETS, NANO, Payer
+from warmfront.shared.store.spending import payer_field
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ class Budgets:
             minute=self._minute(),
             amounts=_amounts(wanted.tokens, wanted.usd),
             scopes=[_for_lua(scope, self._kind) for scope in wanted.scopes],
+            payer=payer_field(payer),
             accounts=ledger.accounts(payer, wanted.model, wanted.kind),
         )
         if not answer:

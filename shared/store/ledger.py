@@ -30,6 +30,8 @@ class Payer(NamedTuple):
     session: str
     agent: str
     tenant: str | None = None
+    pipeline: str | None = None
+    labels: Mapping[str, str] = {}
 
 
 def accounts(payer: Payer, model: str, kind: CallKind) -> list[tuple[Any, ...]]:

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     )
     from warmfront.shared.definitions.tools import Tool as Tool, tool as tool
     from warmfront.shared.errors import (
+        ArchiveUnavailable as ArchiveUnavailable,
         BudgetExceeded as BudgetExceeded,
         DeadlineExceeded as DeadlineExceeded,
         Failure as Failure,
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from warmfront.shared.records.jobs import Approval as Approval
     from warmfront.shared.records.messages import Citation as Citation, Text as Text
     from warmfront.shared.records.session_log import Hide as Hide, Note as Note, Replace as Replace
+    from warmfront.shared.records.spending import Spending as Spending
     from warmfront.shared.records.usage import Usage as Usage
     from warmfront.shared.store.budgets import BudgetUse as BudgetUse
     from warmfront.shared.store.jobs import JobRecord as JobRecord
@@ -79,6 +81,7 @@ _NAMES = {
     "shared.definitions.attachments": ("Attachment",),
     "shared.definitions.budget": ("Budget", "Tenant"),
     "shared.errors": (
+        "ArchiveUnavailable",
         "BudgetExceeded",
         "DeadlineExceeded",
         "Failure",
@@ -113,6 +116,7 @@ _NAMES = {
     "shared.store.budgets": ("BudgetUse",),
     "shared.store.jobs": ("JobRecord",),
     "shared.definitions.tools": ("Tool", "tool"),
+    "shared.records.spending": ("Spending",),
     "shared.records.usage": ("Usage",),
     "shared.records.jobs": ("Approval",),
     "workers.context.scene": ("Scene",),

@@ -12,8 +12,16 @@ from warmfront.simulator import ToolCall
 
 SECRET = "zebra-7741"
 PICTURE = image_bytes() + SECRET.encode()
-TOTALS = ("format", "pulse", "ledger:total", "ledger:agent:", "ledger:tenant:", "count:")
-BOOKKEEPING = (*TOTALS, "index:budgets", "private-queues", "celery:_kombu.binding")
+TOTALS = (
+    "format",
+    "pulse",
+    "ledger:total",
+    "ledger:agent:",
+    "ledger:tenant:",
+    "count:",
+    "spending",
+)
+BOOKKEEPING = (*TOTALS, "archive", "index:budgets", "private-queues", "celery:_kombu.binding")
 READERS = {
     b"string": lambda redis, name: redis.get(name),
     b"hash": lambda redis, name: redis.hgetall(name),

@@ -46,6 +46,9 @@ class Maintenance:
         )
         self._renew()
         chores = [(self._renew, RENEW_SECONDS), (services.store.events.pack_ended, PACK_SECONDS)]
+        if services.store.archive:
+            after = services.settings.archive_after_seconds
+            chores.append((partial(services.store.spending.save, after), RETENTION_SECONDS))
         chores += [(chore, SWEEP_SECONDS) for chore in (self._sweep, *others)]
         # On a clock of the user's, the user says when time has passed.
         if self._services.clock is time.time:
@@ -116,6 +119,8 @@ class Maintenance:
         claim_chore = partial(store.workers.claim_chore, every_seconds=RETENTION_SECONDS * 0.9)
         if claim_chore("idle-budgets"):
             store.budgets.forget_idle(store.now() - 2 * DAY_SECONDS)
+            if not (store.archive or store.link.is_made):
+                store.spending.forget_old()
         for owner in self._services.owners:
             if days is not None and claim_chore(f"retention:{owner}"):
                 self._delete_history(owner, store.now() - days * DAY_SECONDS)

@@ -120,6 +120,7 @@ local function charge(held, amounts, counters, minute)
       end
     end
   end
+  record_spending(held, counters)
   for _, account in ipairs(held.accounts) do
     local name, prefix, owner, ttl_ms = unpack(account)
     if not owner or exists(owner) then
