@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from warmfront.shared.catalogue.models import ModelOverride
 from warmfront.shared.definitions.base import Seconds
 from warmfront.shared.definitions.budget import Budget, StatedBudget
+from warmfront.shared.definitions.pacing import RateLimit
 from warmfront.shared.errors import InvalidRequest
 
 
@@ -44,6 +45,8 @@ class Settings(BaseSettings):
     budget: StatedBudget = Field(default_factory=Budget.unlimited)
     """Caps on the whole deployment."""
     models: dict[str, ModelOverride] = Field(default_factory=dict)
+    rate_limits: dict[str, RateLimit] = Field(default_factory=dict)
+    """By model. Unset, a limit is learned from the provider."""
     claude_platform: Literal["anthropic", "bedrock", "vertex"] = "anthropic"
     bedrock_geography: Annotated[str, Field(pattern=r"^[a-z-]{2,20}$")] = "global"
     """The inference profile that Claude is called through on Bedrock, such as `us` or `eu`."""

@@ -2,6 +2,7 @@
 
 from warmfront.simulator.core import Call
 from warmfront.simulator.models import Model, Prices
+from warmfront.simulator.rate_limit import Quota
 from warmfront.simulator.request import Request, ToolResult
 from warmfront.simulator.script import Citation, Fault, Reply, ServerCall, ToolCall
 from warmfront.simulator.simulator import Simulator
@@ -12,6 +13,7 @@ __all__ = [
     "Fault",
     "Model",
     "Prices",
+    "Quota",
     "Reply",
     "Request",
     "ServerCall",

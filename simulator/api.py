@@ -58,6 +58,8 @@ class Api(ABC):
         self, exchange: Exchange, request: Request | None, streaming: bool, window: int
     ) -> tuple[Reply, Fault | None]:
         """Ask the script, unless this is a ping, and wait until the response is due to begin."""
+        if request and self.core.quota and (seconds := self.core.quota.admit(request.model)):
+            raise self.fault_error(Fault.rate_limit(seconds), window)
         try:
             answer = self.core.next_answer(request) if request else Reply()
         # Not just Exception: a test framework's failures derive from BaseException.
@@ -81,6 +83,9 @@ class Api(ABC):
         fault: Fault | None,
     ) -> None:
         seconds = self.core.decode_seconds if reply.decode_seconds is None else reply.decode_seconds
+        if quota := self.core.quota:
+            counted = call.prompt - call.cache_read * (call.provider == "anthropic")
+            exchange.reply_headers = quota.charge(call.provider, call.model, counted, call.output)
         if fault:
             _interrupt(exchange, response, fault)
             return

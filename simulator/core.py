@@ -9,6 +9,7 @@ from typing import Literal
 
 from warmfront.simulator.errors import ApiError
 from warmfront.simulator.models import Model, Tier, base_name, default_models
+from warmfront.simulator.rate_limit import Quota
 from warmfront.simulator.request import Provider, Request
 from warmfront.simulator.script import Answer, Fault, Reply, Script, normalise
 
@@ -59,6 +60,7 @@ class Core:
         self.rejections: list[str] = []
 
         self.report_cache_usage = True
+        self.quota: Quota | None = None
         self.inference_geo = "global"
         # Where the providers' documents are silent, the default is the dearer reading.
         self.upgrade_live_entries = False

@@ -30,6 +30,7 @@ class Exchange:
         self.path = unquote(url.path)
         self.query = dict(parse_qsl(url.query))
         self.headers = {name.lower(): value for name, value in handler.headers.items()}
+        self.reply_headers: Mapping[str, str] = {}
         self._handler = handler
         self._size = int(self.headers.get("content-length", 0))
         self._body = handler.rfile.read(min(self._size, MAX_BODY_BYTES))
@@ -81,7 +82,7 @@ class Exchange:
 
     def _start(self, status: int, headers: Mapping[str, str]) -> None:
         self._handler.send_response_only(status)
-        for name, value in headers.items():
+        for name, value in {**self.reply_headers, **headers}.items():
             self._handler.send_header(name, value)
         self._handler.end_headers()
 

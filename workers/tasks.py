@@ -69,7 +69,8 @@ def _attempt(
         parking = runs.park(
             lease, pause.reason, pause.seconds, limit_seconds=limit, trouble=trouble
         )
-        return "waiting", [parking]
+        in_line = [services.store.pace.wait_for_turn(run.id)] * (pause.reason == "rate_limit")
+        return "waiting", [parking, *in_line]
     except MissingCode as missing:
         # In a rolling upgrade, the next worker to take the run may be a newer one.
         settings = services.settings

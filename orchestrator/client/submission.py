@@ -17,6 +17,7 @@ from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.attachments import Attachment, require_few
 from warmfront.shared.definitions.base import Definition, Name, Prose, Seconds
 from warmfront.shared.definitions.budget import Budget, Tenant
+from warmfront.shared.definitions.pacing import Priority
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.definitions.tools import Tool, Trust
 from warmfront.shared.errors import InvalidRequest, did_you_mean
@@ -34,6 +35,8 @@ M = TypeVar("M", bound=BaseModel)
 class JobOptions(TypedDict, total=False):
     labels: Mapping[str, str]
     tenant: str | Tenant | None
+    priority: Priority | None
+    """For slots and the rate limit. Unset, "high" for a session's message, or else "normal"."""
     timeout_seconds: float | None
     idempotency_key: str | None
     """The same key and request again returns the first job, for as long as that is stored."""
@@ -57,6 +60,7 @@ class CheckedJobOptions(Definition):
         default_factory=dict
     )
     tenant: Tenant | Name | None = None
+    priority: Priority | None = None
     timeout_seconds: Seconds | None = None
     idempotency_key: Name | None = None
     deps: Any = None
@@ -197,6 +201,7 @@ class Submission:
             labels=options.labels,
             tenant=self._tenant.name if self._tenant else None,
             session=self._session,
+            priority=options.priority or ("high" if kind == "turn" else "normal"),
             stagger_seconds=settings.stagger_seconds if stagger is None else stagger,
             timeout_seconds=options.timeout_seconds or timeout,
             deps=self._deps,

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from warmfront.shared.definitions.budget import Scope
+from warmfront.shared.definitions.pacing import Priority
 from warmfront.shared.definitions.pipeline import StepKindName
 from warmfront.shared.definitions.tools import Trust
 from warmfront.shared.errors import Failure
@@ -124,6 +125,7 @@ class JobSpec(Record, frozen=True, kw_only=True):
     inputs: str = ""
     deps: str = ""
     """Blobs, like `pipeline`."""
+    priority: Priority = "normal"
     stagger_seconds: float | None = None
     timeout_seconds: float | None = None
     settings: dict[str, str] = {}

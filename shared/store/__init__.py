@@ -17,6 +17,7 @@ from warmfront.shared.store.explicit_caches import ExplicitCaches
 from warmfront.shared.store.jobs import Jobs
 from warmfront.shared.store.ledger import Ledger
 from warmfront.shared.store.link import Link
+from warmfront.shared.store.pace import Pace
 from warmfront.shared.store.prefix_cache import PrefixCache
 from warmfront.shared.store.runs import Runs
 from warmfront.shared.store.sessions import Sessions
@@ -43,6 +44,7 @@ class Store:
         self.spending = SpendingBook(db, self.link, self.clock)
         self.blobs = Blobs(db)
         self.budgets = Budgets(db, clock)
+        self.pace = Pace(db)
         self.events = Events(db)
         self.jobs = Jobs(db)
         self.ledger = Ledger(db)

@@ -18,6 +18,7 @@ from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import Connection, Op, milliseconds, op, pack, unpack
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.ledger import LATENCY_BUCKETS, NANO, Payer
+from warmfront.shared.store.pace import Demand
 from warmfront.shared.store.spending import payer_field
 
 
@@ -36,15 +37,18 @@ class Reservation:
     output: int = 0
     top_rate: int = 0
     """These three bound the output of a call whose worker dies, by the time that passed."""
+    demand: Demand | None = None
+    """Set, it waits for its turn under the rate limit."""
 
 
 @dataclass(frozen=True)
 class Obstacle:
     """Why nothing was reserved: a lost lease, the provider's back-off, others' reservations,
-    or spending."""
+    spending, a better claim to its slot, a turn that is near, or the line for the rate limit."""
 
-    kind: Literal["lost", "backoff", "held", "spent"]
+    kind: Literal["lost", "backoff", "held", "spent", "yield", "near", "line"]
     wait_seconds: float = 0
+    """Of the line, for how long the provider has refused every call."""
     failure: Failure | None = None
     """Of spending, unless the run is to wait for the window."""
 
@@ -96,6 +100,7 @@ class Budgets:
             model=wanted.model,
             kind=wanted.kind,
             endpoint=wanted.endpoint,
+            pace=wanted.demand and vars(wanted.demand),
             output=(wanted.output, wanted.top_rate, wanted.usd_per_output * NANO),
             minute=self._minute(),
             amounts=_amounts(wanted.tokens, wanted.usd),
@@ -112,7 +117,7 @@ class Budgets:
         if kind == "spent":
             needed = {"tokens": wanted.tokens, "usd": wanted.usd}
             return Obstacle(kind, failure=_exceeded(wanted.scopes, answer, needed))
-        return Obstacle(kind, answer[1] / 1000 if kind == "backoff" else 0)
+        return Obstacle(kind, answer[1] / 1000 if answer[1:] else 0)
 
     def settle(
         self,
@@ -121,6 +126,7 @@ class Budgets:
         usage: Usage | None = None,
         reports: Sequence[Event] = (),
         seconds: float | None = None,
+        pace: Op | None = None,
     ) -> Op:
         """With no usage, the reservation is released. Only the first settlement counts."""
         usage = usage or Usage()
@@ -134,6 +140,7 @@ class Budgets:
             answered=None if seconds is None else reservation.endpoint,
             latency=None if seconds is None else bisect.bisect_left(LATENCY_BUCKETS, seconds),
             elapsed_ms=milliseconds(seconds),
+            pace=pace and pace[1],
         )
 
     def exhausted(self, scopes: Sequence[Scope]) -> Failure | None:

@@ -26,7 +26,10 @@ FORMAT = 2
 """The version of everything that is stored: keys, log events, job records and blobs."""
 
 
-_FILES = "prelude blobs runs jobs sessions link spending budgets cache explicit maintenance"
+_FILES = (
+    "prelude blobs lines slots runs jobs sessions link spending "
+    "pace budgets cache explicit maintenance"
+)
 _CONSTANTS = {"FORMAT": str(FORMAT), **SHARED_WITH_LUA}
 _SCRIPT = "".join(f"local {name} = {value!r}\n" for name, value in _CONSTANTS.items()) + "\n".join(
     (resources.files(__package__) / "lua" / f"{name}.lua").read_text("utf-8")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from warmfront.shared.definitions.pacing import rank_of
 from warmfront.shared.errors import Failure, InvalidRequest, NotFound, SessionClosed, StoreFull
 from warmfront.shared.records.events import Event
 from warmfront.shared.records.jobs import (
@@ -102,6 +103,7 @@ class Jobs:
             job=job.id,
             spec=pack(job),
             kind=job.kind,
+            rank=rank_of(job.priority),
             queue=placement.queue,
             owner=placement.owner,
             caps=None if placement.tenant_budget is None else pack(placement.tenant_budget),

@@ -26,6 +26,11 @@ holds, can reach another's keys.
     watch:QUEUE             leases, sleeps, repairs and deadlines, by Redis's own time
     timers:QUEUE            sessions whose cache needs a decision, by the client's clock
     workers:QUEUE           live workers; private-queues lists the queues of embedded ones
+    capacity:QUEUE          each live worker's slots
+    slots:QUEUE, shares:QUEUE   the runs that hold a slot; how many each tenant holds
+    lined:LINE              the runs that wait in a line, which is slots:QUEUE or pace:ENDPOINT
+    line:RANK:LINE          its tenants, in turn; with a tab and a tenant, that tenant's runs
+    pace:ENDPOINT           the rate limits and what is left of them; paced lists those with a line
     pulse                   when a worker last looked, which shows an outage of Redis
     outage:ENDPOINT         the runs that have failed since a call succeeded, and the next probe
     busy:HOLDER             set while a worker's watchdog vouches for it

@@ -27,6 +27,8 @@ class Holdings(NamedTuple):
     """Tokens, by prefix."""
     advancing: Sequence[str]
     deliveries: Sequence[str]
+    slots: int
+    """How many runs it offers to have at once."""
 
 
 class Workers:
@@ -60,8 +62,9 @@ class Workers:
         return int(self._db.one("live_workers", queue=queue))
 
     def load(self, queue: str) -> Load:
-        reads = [("LLEN", CELERY_PREFIX + queue), ("HLEN", UNACKED_KEY)]
-        return Load(self.live(queue), *self._db.commands(reads))
+        reads = [("LLEN", CELERY_PREFIX + queue), ("SCARD", key("lined", f"slots:{queue}"))]
+        sent, in_line, taken = self._db.commands([*reads, ("HLEN", UNACKED_KEY)])
+        return Load(self.live(queue), sent + in_line, taken)
 
     def signal(self, name: str) -> None:
         self._db.one("signal", name=name)

@@ -57,7 +57,8 @@ def test_a_job_runs_through_the_charts_own_commands_environment_and_probes(servi
         assert called.wait(60)
         triggers = objects["ScaledObject", "desk-warmfront-worker"]["spec"]["triggers"]
         keys = {trigger["name"]: trigger["metadata"]["listName"] for trigger in triggers}
-        assert (db.llen(keys["waiting"]), db.zcard(keys["inflight"])) == (2, 1)
+        assert db.scard(keys["lined"]) + db.llen(keys["waiting"]) == 2
+        assert db.zcard(keys["inflight"]) == 1
         go_on.set()
         assert {job.result(60).text for job in jobs} == {f"confidential {worker.pid}"}
         assert db.config_get("maxmemory-policy") == {"maxmemory-policy": "noeviction"}

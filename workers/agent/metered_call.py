@@ -22,14 +22,17 @@ from warmfront.shared.store import Store
 from warmfront.shared.store.budgets import Budgets, Reservation
 from warmfront.shared.store.connection import Op
 from warmfront.shared.store.ledger import Payer
+from warmfront.shared.store.pace import Demand
 from warmfront.workers.agent.cancellation import BRIEF_SECONDS, Control, Halt, LeaseLost, Pause
 from warmfront.workers.agent.journal import Journal
+from warmfront.workers.agent.pacing import PacedCall
 from warmfront.workers.agent.requests import request_of
 from warmfront.workers.agent.retries import Retries
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.providers.base import Api, Completion, ProviderFault, Request, TextKind
 from warmfront.workers.providers.provider import Provider
+from warmfront.workers.providers.rate_limits import SlowStart
 from warmfront.workers.runtime.threads import POOL
 
 COUNT_MARGIN = 1.02
@@ -51,7 +54,13 @@ class Abandoned(Exception):
 class CallMonitor:
     """Watches a call from its thread, and lets the run's thread cut it off."""
 
-    def __init__(self, on_began: Callable[[], None] | None, on_text: OnText | None):
+    def __init__(
+        self,
+        on_began: Callable[[], None] | None,
+        on_text: OnText | None,
+        on_opened: Callable[[Mapping[str, str]], None] | None = None,
+    ):
+        self._on_opened = on_opened
         self.prompt: Tokens | None = None
         self.surcharge = 0.0
         self.received_chars = 0
@@ -75,8 +84,10 @@ class CallMonitor:
         if self._abort:
             self._abort()
 
-    def opened(self, abort: Callable[[], None]) -> None:
+    def opened(self, abort: Callable[[], None], headers: Mapping[str, str]) -> None:
         self._abort = abort
+        if self._on_opened:
+            self._on_opened(headers)
         if self._abandoned:
             raise Abandoned
 
@@ -103,6 +114,7 @@ class Answer:
     completion: Completion
     at: float
     seconds: float
+    pace: Op | None = None
 
     @property
     def usd(self) -> float:
@@ -136,7 +148,9 @@ class Answer:
             **details,
         )
         counted = model.budget_tokens(tokens)
-        return self.budgets.settle(self.reservation, counted, usage, [report], self.seconds)
+        return self.budgets.settle(
+            self.reservation, counted, usage, [report], self.seconds, self.pace
+        )
 
 
 @dataclass(frozen=True)
@@ -151,6 +165,7 @@ class Meter:
     settings: Settings
     control: Control
     retries: Retries
+    slow_starts: Mapping[str, SlowStart]
 
     def request(self, entries: Sequence[Entry], max_tokens: int, **fields: Any) -> Request:
         """On the session's prefix, with the settings that its cache depends on."""
@@ -172,14 +187,31 @@ class Meter:
         can_wait: bool = True,
     ) -> Answer:
         """One attempt. `ceiling` is no less than the prompt's tokens."""
-        provider = self.providers[request.model.provider]
-        reservation = self._reserve_call(request, kind, ceiling, can_wait)
-        monitor = CallMonitor(on_began, on_text)
+        model, parks = request.model, can_wait and self.control.lease is not None
+        stated = self.settings.rate_limits.get(model.name)
+        demand = Demand(ceiling, request.max_tokens, stated.by_unit if stated else {}, parks)
+        endpoint = self.providers[model.provider].endpoint(model)
+        paced = PacedCall(model, endpoint, demand, self.slow_starts[endpoint])
+        with paced.under_way(is_urgent=self.session.run.is_chat):
+            reservation = self._reserve_call(request, kind, paced, can_wait)
+            monitor = CallMonitor(on_began, on_text, paced.opened)
+            return self._send(request, reservation, monitor, paced)
+
+    def _send(
+        self, request: Request, reservation: Reservation, monitor: CallMonitor, paced: PacedCall
+    ) -> Answer:
+        provider, kind = self.providers[request.model.provider], reservation.kind
+
+        def send() -> Completion:
+            api = provider.api  # The first use loads the SDK.
+            paced.sent()
+            return api.send(request, monitor)
+
         at, started = self.store.clock(), time.monotonic()
         try:
             with call_span(self.settings, self.session.run, request.model, kind) as span:
-                future = POOL.submit(lambda: provider.api.send(request, monitor))
-                completion = self._wait_for(future, reservation, request, monitor)
+                future = POOL.submit(send)
+                completion = self._wait_for(future, reservation, request, monitor, paced)
                 span.answered(request.model, completion.tokens, completion.stop, completion.billed)
         except BaseException as error:
             monitor.abandon()
@@ -197,6 +229,7 @@ class Meter:
             completion,
             at,
             time.monotonic() - started,
+            paced.report(completion.tokens),
         )
 
     def _wait_for(
@@ -205,6 +238,7 @@ class Meter:
         reservation: Reservation,
         request: Request,
         monitor: CallMonitor,
+        paced: PacedCall,
     ) -> Completion:
         limit = self.settings.stall_seconds * BUSY_STALLS
         is_told, pause = False, TELL_AFTER_SECONDS
@@ -217,7 +251,7 @@ class Meter:
             pause = min(pause * 1.5, 1)
             if monitor.prompt and not (is_told or future.done()):
                 most = _worst(request, monitor, request.max_tokens)
-                self.store.commit(self.store.budgets.tighten(reservation, *most))
+                self.store.commit(self.store.budgets.tighten(reservation, *most), paced.report())
                 is_told = True
         return future.result()
 
@@ -240,7 +274,14 @@ class Meter:
                 raise LeaseLost
             if obstacle.kind == "backoff" and not can_wait:
                 raise ProviderFault("rate_limit", f"{wanted.model} is being left alone for now.")
-            if obstacle.kind == "backoff":
+            if obstacle.kind == "yield":
+                raise Pause("priority", 0)
+            if obstacle.kind == "line":
+                raise self.retries.join_line(wanted.model, obstacle.wait_seconds)
+            demand = wanted.demand and replace(wanted.demand, has_turn=obstacle.kind != "backoff")
+            if obstacle.kind == "near":
+                control.wait((), obstacle.wait_seconds)
+            elif obstacle.kind == "backoff":
                 self.retries.held_back(wanted.model, obstacle.wait_seconds)
             elif not asked:
                 wanted, asked = tighter() or wanted, True
@@ -252,6 +293,7 @@ class Meter:
                 control.sleep("budget", random.uniform(0.02, 0.2))
             else:
                 raise Pause("budget", random.uniform(0.5, 2))
+            wanted = replace(wanted, demand=demand)
         control.reservations.add(wanted.id)
         return wanted
 
@@ -273,9 +315,9 @@ class Meter:
             return None
 
     def _reserve_call(
-        self, request: Request, kind: CallKind, ceiling: int, can_wait: bool
+        self, request: Request, kind: CallKind, paced: PacedCall, can_wait: bool
     ) -> Reservation:
-        provider = self.providers[request.model.provider]
+        provider, ceiling = self.providers[request.model.provider], paced.demand.ceiling
 
         def worst_case(prompt_tokens: int) -> Reservation:
             model, prompt_tokens = request.model, min(prompt_tokens, request.model.window)
@@ -288,9 +330,11 @@ class Meter:
                 usd_per_output=rates.output * factor,
                 output=request.max_tokens,
                 top_rate=model.top_tokens_per_second,
+                demand=paced.demand,
             )
 
         def counted() -> Reservation | None:
+            paced.step_out()  # It may wait for its budget, and must not hold others up.
             count = self.count_tokens(request)
             return None if count is None else worst_case(min(ceiling, round(count * COUNT_MARGIN)))
 

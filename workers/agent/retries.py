@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 import time
 
@@ -9,13 +10,15 @@ from warmfront.shared.errors import Failure
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
 from warmfront.shared.store.runs import RetryState
-from warmfront.workers.agent.cancellation import Control, Halt
+from warmfront.workers.agent.cancellation import Control, Halt, Pause
 from warmfront.workers.providers.base import ProviderFault
 
 FIRST_BACKOFF_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 30
 LONGEST_RETRY_AFTER_SECONDS = 900
 """It holds every job back, so one wild header must not stop the deployment for a day."""
+LONGEST_SLEEP_SECONDS = 600
+"""In the line for a rate limit. A run that wakes without a turn takes its place again."""
 STRIKES = 8
 RATE_LIMIT_PATIENCE = 5
 """A rate limit says when to come back, so it is tried this many times more often."""
@@ -63,7 +66,18 @@ class Retries:
 
     def hold_all_back(self, fault: ProviderFault) -> None:
         """It is every worker's trouble, and the next reservation waits it out."""
-        self._store.commit(self._store.budgets.back_off(fault.endpoint, self._pause_seconds(fault)))
+        store, seconds = self._store, self._pause_seconds(fault)
+        lesson = [store.pace.refused(fault.endpoint, seconds)] * (fault.kind == "rate_limit")
+        store.commit(store.budgets.back_off(fault.endpoint, seconds), *lesson)
+
+    def join_line(self, model: str, refused_seconds: float) -> Pause:
+        """A line that moves is no trouble, however long it is."""
+        if refused_seconds:
+            self._require_patience(f"{model} refuses every call, by its rate limit.")
+        else:
+            self._since = None
+        left = self._control.seconds_left or math.inf
+        return Pause("rate_limit", min(self._patience_seconds, LONGEST_SLEEP_SECONDS, left))
 
     def held_back(self, model: str, seconds: float) -> None:
         """Waits out a trouble that another call met."""

@@ -124,7 +124,7 @@ TextKind = Literal["text", "thinking"]
 class Listener(Protocol):
     """Follows one call, on the thread that makes it."""
 
-    def opened(self, abort: Callable[[], None]) -> None:
+    def opened(self, abort: Callable[[], None], headers: Mapping[str, str]) -> None:
         """The response has headers. `abort` ends it from another thread."""
 
     def began(self, prompt: Tokens | None, surcharge: float = 0) -> None:

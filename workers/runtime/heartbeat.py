@@ -41,7 +41,7 @@ class Heartbeat:
                 self._controls.discard(control)
                 self._changed.notify_all()
 
-    def renew(self) -> None:
+    def renew(self, slots: int) -> None:
         controls = self._snapshot()
         leased = [(control.lease, control) for control in controls if control.lease]
         held = Holdings(
@@ -50,6 +50,7 @@ class Heartbeat:
             leads={name: lease.token for lease, control in leased for name in control.leads},
             advancing=[control.advancing for control in controls if control.advancing],
             deliveries=self.deliveries(),
+            slots=slots,
         )
         lost = self._store.workers.renew(self._queue, self.name, held, private=self._private)
         for lease, control in leased:

@@ -104,7 +104,8 @@ class Maintenance:
         self._repeat(self._forget_old_history, RETENTION_SECONDS)
 
     def _renew(self) -> None:
-        self._services.heartbeat.renew()
+        services = self._services
+        services.heartbeat.renew(0 if services.draining.is_set() else services.settings.concurrency)
         if self._watchdog:
             self._watchdog.beat()
         self.renewed_at = time.monotonic()

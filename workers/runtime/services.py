@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import urlsplit
 
@@ -17,6 +18,7 @@ from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
 from warmfront.shared.user_code.resources import Resources
 from warmfront.workers.providers.base import ProviderFault
+from warmfront.workers.providers.rate_limits import SlowStart
 from warmfront.workers.providers.registry import PROVIDERS
 from warmfront.workers.runtime.heartbeat import Heartbeat
 from warmfront.workers.runtime.registry import CodeSource
@@ -46,6 +48,9 @@ class Services:
         self.clock = clock
         self.catalogue = Catalogue(settings.models, clock, Platforms.of(settings, environment))
         self.providers = {name: of(settings, environment, store) for name, of in PROVIDERS.items()}
+        for model in settings.rate_limits:
+            self.catalogue.capabilities(model)  # A misspelt name would limit nothing.
+        self.slow_starts = defaultdict[str, SlowStart](SlowStart)
         self.mcp = McpHub(mcp_servers)
         self.session_cache = SessionCache(store)
         self.heartbeat = Heartbeat(store, queue, private=settings.redis_url is None)

@@ -50,7 +50,17 @@ def build_meter(
     payer = Payer(run.job, run.step, run.id, run.session, run.agent_name, *whose)
     scopes = scopes_of(run, session.agent, job, assignment.budget, settings.budget)
     retries = Retries(store, settings, control, in_pipeline=job.kind == "pipeline")
-    return Meter(session, payer, scopes, store, services.providers, settings, control, retries)
+    return Meter(
+        session,
+        payer,
+        scopes,
+        store,
+        services.providers,
+        settings,
+        control,
+        retries,
+        services.slow_starts,
+    )
 
 
 def build_loop(services: Services, session: OpenSession, meter: Meter, control: Control) -> Loop:

@@ -16,11 +16,11 @@ spec:
   advanced:
     {{- /* Workers empty the queue at once, so its length alone would scale busy workers away. */}}
     scalingModifiers:
-      formula: waiting + inflight
+      formula: lined + waiting + inflight
       target: {{ quote $target }}
       metricType: AverageValue
   triggers:
-    {{- range $name, $key := dict "waiting" .Values.queue "inflight" "unacked_index" }}
+    {{- range $name, $key := dict "lined" (print "lined:slots:" .Values.queue) "waiting" (print "celery:" .Values.queue) "inflight" "celery:unacked_index" }}
     - name: {{ $name }}
       type: redis
       metadata:
@@ -30,7 +30,7 @@ spec:
         {{- with $redis.username }}
         username: {{ quote . }}
         {{- end }}
-        listName: {{ print "wf:celery:" $key | quote }}
+        listName: {{ print "wf:" $key | quote }}
         listLength: {{ quote $target }}
       {{- if $redis.existingSecret }}
       authenticationRef: {name: {{ $worker }}}

@@ -79,6 +79,8 @@ end
 function ops.reserve(a)
   if a.token and not holds_lease(a.run, a.token) then return {'lost'} end
   if call('HEXISTS', RESERVATIONS, a.id) == 1 then return false end
+  local paced = a.pace and pace_obstacle(a)
+  if paced then return paced end
   local backoff_ms = call('PTTL', key('backoff', a.endpoint))
   local outage = key('outage', a.endpoint)
   local probe_at = tonumber(call('HGET', outage, 'probe_at'))
@@ -102,7 +104,8 @@ function ops.reserve(a)
   for _, account in ipairs(a.accounts) do
     if account[4] then account[1] = account[1] .. math.floor((a.minute or this_minute) / 60) end
   end
-  a.began_ms = now_ms
+  if a.pace then count_call(a.endpoint) end
+  a.began_ms, a.pace = now_ms, nil
   call('HSET', RESERVATIONS, a.id, cmsgpack.pack(a))
   call('ZADD', RESERVATION_EXPIRY, now_ms + LEASE_MS, a.id)
   return false
@@ -154,6 +157,7 @@ function ops.settle(a)
   if a.answered then call('DEL', key('outage', a.answered)) end
   local held = take_reservation(a.id) or take_back_estimate(a.id, a.minute)
   if not held then return false end
+  if a.pace then ops.pace_answered(a.pace) end
   if not a.answered then call('DEL', key('partial', held.run)) end
   charge(held, a.amounts, a.counters, a.minute)
   for _, packed in ipairs(a.reports) do publish(held.job, held.session, packed) end

@@ -28,6 +28,7 @@ end
 function ops.create_job(a)
   call('HSET', key('job', a.job), 'spec', a.spec, 'kind', a.kind, 'queue', a.queue,
     'owner', a.owner, 'request', a.request, 'created', now_ms, 'indexes', cmsgpack.pack(a.indexes))
+  call('HSET', key('job', a.job), 'rank', a.rank, 'tenant', a.tenant or '')
   for _, index in ipairs(a.indexes) do call('ZADD', key('index', index), now_ms, a.job) end
   set_status(a.job, 'running')
   call('XADD', key('events', a.job), '*', 'e',
@@ -125,6 +126,7 @@ function ops.adopt(a)
     local state = call('HGET', key('run', run), 'state')
     if state == 'ready' or state == 'running' then
       call('ZREM', key('watch', queue), 'run:' .. run)
+      free_slot(run, queue)
       make_ready(run)
     else
       watched[#watched + 1] = 'run:' .. run

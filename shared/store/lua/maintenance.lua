@@ -30,6 +30,7 @@ function ops.renew(a)
   call('ZADD', workers, now_ms + LEASE_MS, a.worker)
   call('ZREMRANGEBYSCORE', workers, '-inf', now_ms)
   call('PEXPIRE', workers, LEASE_MS)
+  offer_slots(a.queue, a.worker, a.slots)
   if a.private then call('SADD', PREFIX .. 'private-queues', a.queue) end
   return lost
 end
@@ -68,6 +69,8 @@ function ops.sweep(a)
       end
     end
   end
+  check_slots(a.queue)
+  release_all_turns()
   return overdue
 end
 
@@ -111,4 +114,5 @@ if not format then call('SET', PREFIX .. 'format', FORMAT) end
 for number, request in ipairs(requests) do
   results[number] = ops[request[1]](request[2]) or false
 end
+fill_slots()
 return cmsgpack.pack({results, tickets})

@@ -18,6 +18,7 @@ end
 
 local time = call('TIME')
 local now_ms = time[1] * 1000 + math.floor(time[2] / 1000)
+local now_us = time[1] * 1000000 + time[2]
 
 local function exists(name)
   return call('EXISTS', name) == 1

@@ -1,6 +1,6 @@
--- A run's states: new; queued behind an earlier turn of its session; ready, with a task sent;
--- running, under a lease; sleeping until a time; waiting to be woken; succeeded; failed.
--- Each ready, running or sleeping run is in its queue's watch set, scored by when to look again.
+-- A run's states: new; queued behind an earlier turn of its session; ready, in line for a slot or
+-- with a task sent; running, under a lease; sleeping until a time; waiting to be woken; succeeded; failed.
+-- Each sent, running or sleeping run is in its queue's watch set, scored by when to look again.
 
 -- A pipeline's run that parks for longer than this leaves its wave, and does not join another.
 local BRIEF_PARK_MS = 2000
@@ -36,15 +36,12 @@ end
 
 local function make_ready(run, delay_ms)
   local name = key('run', run)
-  local job, label, lane, placeless = unpack(call('HMGET', name, 'job', 'label', 'lane', 'placeless'))
+  local job, lane, placeless = unpack(call('HMGET', name, 'job', 'lane', 'placeless'))
   if placeless and not retake_place(job, lane, run) then return end
-  local queue = call('HGET', key('job', job), 'queue')
-  local due = now_ms + (delay_ms or 0)
-  call('HSET', name, 'state', 'ready', 'sent', due, 'queued', now_ms)
+  call('HSET', name, 'state', 'ready', 'sent', now_ms + (delay_ms or 0))
   call('HDEL', name, 'token', 'woken')
   call('DEL', key('partial', run))
-  call('ZADD', key('watch', queue), due + REPAIR_MS, 'run:' .. run)
-  tickets[#tickets + 1] = {'run', run, queue, label, delay_ms or 0, now_ms}
+  seek_slot(run, delay_ms or 0)
 end
 
 local function request_advance(job, send)
@@ -200,7 +197,8 @@ local function close_run(run, state, outcome, sequel)
   local name = key('run', run)
   local job, step, session, asked = unpack(call('HMGET', name, 'job', 'step', 'session', 'asked'))
   call('HSET', name, 'state', state, 'outcome', outcome, 'ended', now_ms)
-  call('HDEL', name, 'token', 'woken', 'asked', 'placeless')
+  stand_down(run)
+  call('HDEL', name, 'token', 'woken', 'asked', 'placeless', 'place', 'wants', 'turn')
   for approval in string.gmatch(asked or '', '%S+') do withdraw_approval(job, approval) end
   call('SREM', key('open', job), run)
   if call('SREM', key('parked', job), run) == 1 then
@@ -247,6 +245,7 @@ function ops.claim(a)
     call('DEL', key('partial', a.run))
   end
   call('HSET', name, 'state', 'running', 'token', a.token)
+  take_slot(a.run)
   call('HSETNX', name, 'started', now_ms)
   call('HSETNX', name, 'since', now_ms)
   call('ZADD', watch, now_ms + LEASE_MS, 'run:' .. a.run)
@@ -291,6 +290,7 @@ function ops.park(a)
   end
   announce(job, 'run.waiting', step, a.run, {reason = a.reason})
   if a.sleep_ms == 0 or (woken and not a.sleep_ms) then return make_ready(a.run) end
+  stand_down(a.run)
   call('HSET', name, 'state', a.sleep_ms and 'sleeping' or 'waiting')
   call('HDEL', name, 'token', 'woken')
   local wait_ms = a.sleep_ms or a.limit_ms

@@ -60,7 +60,7 @@ class Claude:
             if request.model.diagnostics:
                 body["diagnostics"] = {"previous_message_id": request.previous_message_id}
             with self._stream(body) as stream:
-                listener.opened(partial(transport.abort, stream.response))
+                listener.opened(partial(transport.abort, stream.response), stream.response.headers)
                 return _read(stream.response, listener)
 
     def count_tokens(self, request: Request) -> int:

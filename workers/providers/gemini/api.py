@@ -143,7 +143,7 @@ class Gemini:
 
         def opened(response: httpx2.Response) -> None:
             responses.append(response)
-            listener.opened(partial(transport.abort, response))
+            listener.opened(partial(transport.abort, response), response.headers)
 
         self._calling.opened = opened
         try:
