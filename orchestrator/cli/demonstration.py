@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 import typer
-from rich.text import Text
 
 from warmfront.orchestrator.cli import terminal
 from warmfront.orchestrator.cli.keys import require_key
@@ -30,7 +29,6 @@ GEMINI_REMARK = (
     " On Gemini, agents share an explicit cache with or without warm-up, and the implicit "
     "cache is on in every column."
 )
-TEXT_WIDTH = 78
 CAP_OVER_ESTIMATE = 4
 
 
@@ -82,8 +80,8 @@ def _introduce(model: Model, live: bool) -> None:
         else "The provider is SIMULATED: replies are scripted, and no key or money is used. "
         "Redis, Celery and the provider's SDK are real."
     )
-    _paragraph(f"Eight agents study a made-up stock on {model.name}.", "bold", stderr=True)
-    _paragraph(provider, stderr=True)
+    terminal.paragraph(f"Eight agents study a made-up stock on {model.name}.", "bold", stderr=True)
+    terminal.paragraph(provider, stderr=True)
 
 
 def _agreed_cap(model: Model, cap_usd: float | None, yes: bool) -> float:
@@ -91,7 +89,7 @@ def _agreed_cap(model: Model, cap_usd: float | None, yes: bool) -> float:
         estimate = rehearsal.start(POLICIES[MAIN]).result().usage.usd
     if cap_usd is None:
         cap_usd = math.ceil(estimate * CAP_OVER_ESTIMATE * 10) / 10
-    _paragraph(
+    terminal.paragraph(
         f"A rehearsal on the simulator cost ${estimate:.2f}. The real model may write and think "
         f"more, so the run is capped at ${cap_usd:.2f} (--budget).",
         stderr=True,
@@ -139,24 +137,21 @@ def _report(runs: dict[str, Measurement], model: Model) -> None:
     savings = " and ".join(
         f"{_compared(main.usage.usd, usd)} with {label}" for label, usd in baselines.items()
     )
-    _paragraph(f"\nIt cost {savings}.", "bold")
+    terminal.paragraph(f"\nIt cost {savings}.", "bold")
     if others:
-        _paragraph(
+        terminal.paragraph(
             "The counts are input tokens. With warm-up, one agent writes a shared prefix to the "
             "cache and the rest read it. Each cost column is a full run on its own cold simulator."
             + (GEMINI_REMARK if model.provider == "gemini" else "")
         )
     else:
-        _paragraph("The counts are input tokens. The last column prices them all as uncached.")
-    _paragraph(f"\nThe manager: {main.verdict}")
+        terminal.paragraph(
+            "The counts are input tokens. The last column prices them all as uncached."
+        )
+    terminal.paragraph(f"\nThe manager: {main.verdict}")
 
 
 def _compared(usd: float, baseline: float) -> str:
     if not (percent := round(100 * (usd / baseline - 1))):
         return "the same as"
     return f"{abs(percent)}% {'less' if percent < 0 else 'more'} than"
-
-
-def _paragraph(text: str, style: str = "", *, stderr: bool = False) -> None:
-    screen = terminal.console(stderr=stderr)
-    screen.print(Text(terminal.inert(text), style), width=min(screen.width, TEXT_WIDTH))

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from warmfront.shared.records.usage import Usage
 
 PIPED_WIDTH = 1000
+TEXT_WIDTH = 78
 COLOURS = {
     "succeeded": "green",
     "ok": "green",
@@ -57,6 +58,11 @@ def say(text: str = "", end: str = "\n") -> None:
 def note(text: str = "", style: str = "") -> None:
     """Progress, advice and errors, on standard error."""
     console(stderr=True).print(Text(inert(text), style), soft_wrap=True)
+
+
+def paragraph(text: str, style: str = "", *, stderr: bool = False) -> None:
+    screen = console(stderr=stderr)
+    screen.print(Text(inert(text), style), width=min(screen.width, TEXT_WIDTH))
 
 
 def show(renderable: RenderableType) -> None:
@@ -101,7 +107,8 @@ def status(word: str) -> Text:
 
 
 def dollars(usd: float) -> str:
-    return "<$0.0001" if 0 < usd < 0.00005 else f"${usd:,.4f}"
+    sign = "-" if round(usd, 4) < 0 else ""
+    return "<$0.0001" if 1e-8 < usd < 0.00005 else f"{sign}${abs(usd):,.4f}"
 
 
 def moment(seconds: float) -> str:

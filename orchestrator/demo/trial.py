@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -49,16 +49,24 @@ def own_environment(*, live: bool) -> Iterator[None]:
 
 
 @contextmanager
-def trial(model: Model, *, live: bool = False, paced: bool = True) -> Iterator[Trial]:
+def trial(
+    model: Model,
+    *,
+    live: bool = False,
+    paced: bool = True,
+    clock: Callable[[], float] | None = None,
+) -> Iterator[Trial]:
     # Left to the first call, the import would be timed as a wait for the cache.
     importlib.import_module(_SDKS[model.provider])
     with ExitStack() as stack:
         simulator = None if live else stack.enter_context(_simulator(model, paced))
+        if simulator and clock:
+            simulator.clock = clock
         variables: Mapping[str, str] = simulator.env() if simulator else {}
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="warmfront-demo-"))
         # A client takes a copy of the environment when it is made.
         with _environment({**os.environ, **variables}):
-            client = stack.enter_context(Client(home=home, shutdown_seconds=1))
+            client = stack.enter_context(Client(home=home, shutdown_seconds=1, clock=clock))
         yield Trial(client, model, simulator)
 
 
