@@ -6,39 +6,16 @@ from dataclasses import dataclass, field
 VOCABULARY = """order cache parse value index queue route token limit batch merge state event table
 field check build retry trace store query shape layer point range guard model frame chunk group"""
 WORDS = VOCABULARY.split()
-TOOLS = {"read_file": "file_read", "edit_file": "file_write", "shell": "exec", "lookup": "other"}
+THINKING = {"type": "thinking", "thinking": "Let me see. " * 20}
 FAR_REFERENCES = 0.1
 """The share of references that may reach any earlier result, however old."""
 
 
 @dataclass
-class ToolStep:
-    tool: str
-    arguments: dict
-    result: str
-    seconds: float
-    needs: str | None
-    """A name from an earlier result, which the model must see before it can make this call."""
-
-
-@dataclass
-class Turn:
-    after_seconds: float
-    text: str
-    steps: list[ToolStep]
-    answer: str
-
-
-@dataclass
-class Conversation:
-    instructions: str
-    turns: list[Turn]
-    is_closed: bool
-
-
-@dataclass
 class Writer:
     chance: random.Random
+    messages: list[dict] = field(default_factory=list)
+    now: float = 0.0
     files: dict[str, str] = field(default_factory=dict)
     names_by_result: list[list[str]] = field(default_factory=list)
 
@@ -81,11 +58,21 @@ class Writer:
                 seconds = pick.uniform(120, 900)  # A build, or a whole test suite.
         if tool != "edit_file":
             self.names_by_result.append([line.split()[0] for line in result.splitlines()])
-        return ToolStep(tool, arguments, result, seconds, needs)
+        call = {"id": f"call{len(self.messages)}", "name": tool, "input": arguments}
+        said = [{"type": "text", "text": f"Next, {needs}."}] if needs else []
+        self.add("assistant", [THINKING, *said, {"type": "tool_use", **call}])
+        answer = {"type": "tool_result", "tool_use_id": call["id"], "content": result}
+        self.add("user", [answer], seconds)
+
+    def add(self, role, content, after_seconds=0):
+        self.now += after_seconds
+        self.messages.append({"role": role, "content": content, "at": self.now})
 
     def turn(self, after_seconds, tools):
-        steps = [self.step(tool) for tool in tools]
-        return Turn(after_seconds, self.prose(self.size(200, 4_000)), steps, self.prose(600))
+        self.add("user", self.prose(self.size(200, 4_000)), after_seconds)
+        for tool in tools:
+            self.step(tool)
+        self.add("assistant", [THINKING, {"type": "text", "text": self.prose(600)}])
 
     def coding_tools(self, count):
         return self.chance.choices(["read_file", "edit_file", "shell"], [3, 2, 4], k=count)
@@ -102,8 +89,8 @@ def coding(chance):
     instructions = Writer(chance).prose(12_000)
     for _ in range(8):
         writer = Writer(chance)
-        turn = writer.turn(600, writer.coding_tools(chance.randint(40, 160)))
-        yield Conversation(instructions, [turn], is_closed=True)
+        writer.turn(0, writer.coding_tools(chance.randint(40, 160)))
+        yield {"system": instructions, "messages": writer.messages}
 
 
 def sessions(chance):
@@ -111,23 +98,6 @@ def sessions(chance):
     instructions = Writer(chance).prose(12_000)
     for _ in range(3):
         writer = Writer(chance)
-        turns = [
+        for _ in range(30):
             writer.turn(writer.absence(), writer.coding_tools(chance.randint(0, 16)))
-            for _ in range(30)
-        ]
-        yield Conversation(instructions, turns, is_closed=False)
-
-
-def support(chance):
-    """Twenty-five short chats under one policy. Nobody says when a chat is over."""
-    instructions = Writer(chance).prose(14_000)
-    for _ in range(25):
-        writer = Writer(chance)
-        turns = [
-            writer.turn(chance.uniform(10, 90), ["lookup"] * chance.randint(0, 1))
-            for _ in range(chance.randint(3, 8))
-        ]
-        yield Conversation(instructions, turns, is_closed=False)
-
-
-WORKLOADS = {"coding": coding, "sessions": sessions, "support": support}
+        yield {"system": instructions, "messages": writer.messages}

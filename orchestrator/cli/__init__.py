@@ -9,7 +9,15 @@ from typing import Annotated
 
 import typer
 
-from warmfront.orchestrator.cli import dashboard, demo, records, running, services, spending
+from warmfront.orchestrator.cli import (
+    dashboard,
+    demo,
+    evidence,
+    records,
+    running,
+    services,
+    spending,
+)
 from warmfront.orchestrator.cli.exits import exit_for_error
 
 app = typer.Typer(
@@ -20,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for commands in (demo, running, records, spending, services, dashboard):
+for commands in (demo, running, records, spending, evidence, services, dashboard):
     app.add_typer(commands.app)
 
 

@@ -17,6 +17,7 @@ from warmfront.orchestrator.cli.lookup import (
 )
 from warmfront.orchestrator.client.client import Client
 from warmfront.orchestrator.client.results import StepResult
+from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import ledger
 from warmfront.shared.store.budgets import BudgetUse, fullest_first
 from warmfront.shared.store.jobs import JobRecord
@@ -73,7 +74,7 @@ def show_job(id: str, step: str | None, *, as_json: bool) -> None:
                 if not name.startswith(origin.PREFIX)
             ),
             "cost": terminal.usage_line(result.usage),
-            "uncached": f"{terminal.dollars(result.usage.usd_without_cache)} at list prices",
+            **_savings(result.usage),
             "failure": record.failure and record.failure.message,
         }
         for name, fact in facts.items():
@@ -89,6 +90,16 @@ def show_job(id: str, step: str | None, *, as_json: bool) -> None:
             if output.text:
                 terminal.say()
                 _show_output(output, job.id)
+
+
+def _savings(usage: Usage) -> dict[str, str]:
+    dollars = terminal.dollars
+    parts = (f"{name} {dollars(usd)}" for name, usd in usage.savings.items() if round(usd, 4))
+    cached, uncached = dollars(usage.usd_plain_cached), dollars(usage.usd_plain_uncached)
+    return {
+        "plain loop": f"{cached} cached, {uncached} with no cache (estimates)",
+        "saved by": ", ".join(parts),
+    }
 
 
 def _show_output(output: StepResult, job: str) -> None:

@@ -40,8 +40,11 @@ def savings_of(session: OpenSession, answer: Answer) -> Usage:
         return usd if is_made else usd - plain_loop.cached_usd(model, prompt, prompt, tokens.output)
 
     # A plain loop makes no call to fetch what it never left out.
-    names = {block.name for block in reply.blocks if isinstance(block, ToolCall)}
-    is_work = not (names and names <= {RECALL, DISCOVER})
+    calls = [block for block in reply.blocks if isinstance(block, ToolCall)]
+    names = {call.name for call in calls}
+    is_work = not calls or not all(
+        call.name in (RECALL, DISCOVER) or view.earlier_result(call)[1] is False for call in calls
+    )
     whole = plain(tools=True, is_made=is_work)
     deferred = plain(tools=False, is_made=is_work or DISCOVER in names)
     kept = last.tokens.prompt if last and not view.edited_since_call else tokens.read

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from warmfront.shared.definitions.tools import DISCOVER, RECALL
+from warmfront.shared.definitions.tools import DISCOVER
 from warmfront.shared.records.messages import Prefix
 from warmfront.shared.text import estimate_tokens
 from warmfront.workers.context.entries import Entry
@@ -16,9 +16,9 @@ class Omitted(NamedTuple):
     """Never positive: what discovery has added, to be set against `withheld_tokens`."""
 
     def after_result(self, result: Entry) -> Omitted:
-        """A plain loop would not have had to recall or discover."""
+        """A plain loop would not have had to read back or discover."""
         name = result.call and result.call.name
-        if name == RECALL:
+        if result.reads_back and name != DISCOVER:
             return Omitted(self.history - result.tokens, self.tools)
         if name == DISCOVER:
             return Omitted(self.history, self.tools - result.tokens)
