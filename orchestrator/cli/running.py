@@ -1,6 +1,6 @@
 """Commands that start a job, or move one on."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -27,6 +27,10 @@ def run(
     apps: options.Apps = None,
     labels: options.Labels = None,
     tenant: options.Tenant = None,
+    priority: Annotated[
+        Literal["high", "normal", "low"] | None,
+        typer.Option(help="For slots and the rate limit. Unset, normal."),
+    ] = None,
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Fail the job after this long.")
     ] = None,
@@ -43,7 +47,12 @@ def run(
     from warmfront.orchestrator.cli.starting import start
     from warmfront.orchestrator.loaders.inputs import gather_inputs
 
-    stated = {"tenant": tenant, "timeout_seconds": timeout, "idempotency_key": key}
+    stated = {
+        "tenant": tenant,
+        "priority": priority,
+        "timeout_seconds": timeout,
+        "idempotency_key": key,
+    }
     job_options = {
         "labels": options.pairs_in(labels, "--label"),
         **{name: value for name, value in stated.items() if value is not None},
