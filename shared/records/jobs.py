@@ -5,6 +5,7 @@ A run is one agent answering one message in one session. A job is one run, or a 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -39,6 +40,8 @@ class Ask(Record, frozen=True, kw_only=True):
     text: str
     shared: tuple[str, ...] = ()
     """Blobs that open the message, from most shared to least."""
+    documents: tuple[tuple[Media, ...], ...] = ()
+    """Those that follow each of the blobs. Empty if none has any."""
     cuts: tuple[int, ...] = ()
     """How many of them other runs have in common with this one."""
     readers: tuple[int, ...] = ()
@@ -53,6 +56,8 @@ class Ask(Record, frozen=True, kw_only=True):
     trust: Trust | None = None
     screened: tuple[str, ...] = ()
     """The message hooks that it has passed."""
+    version: int = 0
+    """As in `StepState`."""
     blocked: Failure | None = None
     """Set, in place of its content, if a hook stopped it."""
 
@@ -82,6 +87,10 @@ class RunSpec(Record, frozen=True, kw_only=True):
     ask: Ask
     setup: Setup = Setup()
     item: int | None = None
+    round: int = 0
+    """In a loop, from 1."""
+    function: str = ""
+    """For a function step, which has no agent: the blob of its call. `ask` holds a map's item."""
     follow_up: FollowUp = field(default="nothing", name="sequel")
     share: str = ""
     """Names the prefix that it has in common with other runs, for the wave planner."""
@@ -109,8 +118,12 @@ class RunSpec(Record, frozen=True, kw_only=True):
 class Outcome(Record, frozen=True, kw_only=True):
     text: str = ""
     json: str | None = None
-    """The validated answer of an agent with a typed result."""
+    """The validated answer of an agent with a typed result, or what a function returned."""
     failure: Failure | None = None
+    skipped: bool = False
+    """Whether a condition left this item out."""
+    returned: bool = False
+    """Whether it is a function's. `text` is then only the start, and `json` may hold documents."""
 
 
 class JobSpec(Record, frozen=True, kw_only=True):
@@ -137,7 +150,8 @@ class StepState(Record, frozen=True, kw_only=True):
     status: StepStatus = "pending"
     kind: StepKindName = "agent"
     runs: int = 0
-    """Its runs are `run_id(job, index, n)` for each n below this."""
+    first: int = 0
+    """The number of its first run. Those below are of a loop's earlier rounds."""
     succeeded: int = 0
     wave: int | None = None
     failure: Failure | None = None
@@ -149,6 +163,20 @@ class StepState(Record, frozen=True, kw_only=True):
     """The approval that it waits for, or was refused."""
     reported: Usage | None = None
     """Its spending that earlier waves have reported."""
+    round: int = 0
+    """Of a loop, and of each of its steps."""
+    ended_by: Literal["until", "max_rounds"] | None = None
+    previous: StepState | None = None
+    """In a loop, its state in the last round in which it ran."""
+    basis: tuple[str, ...] = ()
+    """Digests of how its needs, and a map's source, had ended when it began."""
+    is_kept: bool = False
+    """Whether it has succeeded, and a resume has yet to see if its basis still holds."""
+    version: int = 0
+    """How many times a resume has begun it afresh, because its needs ended differently."""
+
+    def run_ids(self, job: str) -> Iterator[str]:
+        return (run_id(job, self.index, self.first + number) for number in range(self.runs))
 
 
 class Frontier(Record, frozen=True, kw_only=True):

@@ -6,6 +6,8 @@ needs a new `store.FORMAT` and a migration.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from itertools import zip_longest
 from typing import Literal
 
 import msgspec
@@ -112,6 +114,13 @@ class Asked(_Stored, frozen=True, tag="asked"):
     channel: str | None = None
     trust: Trust = "user"
     told_time: bool = False
+    documents: tuple[tuple[Media, ...], ...] = ()
+    version: int = 0
+
+    def opening(self, text_of: Callable[[str], str]) -> list[tuple[Text | Media, ...]]:
+        """Each shared text, with its documents."""
+        parts = zip_longest(self.shared, self.documents, fillvalue=())
+        return [(Text(text_of(str(ref))), *documents) for ref, documents in parts]
 
 
 class Resumed(_Stored, frozen=True, tag="resumed"):

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from warmfront.shared.errors import Failure
-from warmfront.shared.records.jobs import Outcome
-from warmfront.shared.records.session_log import Edited, Nudged, Rejected, Resumed, Withdrawn
+from warmfront.shared.records.jobs import Ask, Outcome
+from warmfront.shared.records.session_log import Asked, Edited, Nudged, Rejected, Resumed, Withdrawn
 from warmfront.shared.store import Store
 from warmfront.workers.agent.answers import conclude, on_repetition
 from warmfront.workers.agent.cancellation import Control, Halt, Pause
@@ -73,11 +73,10 @@ class Loop:
         session = self.session
         run, view, now = self.hooks.screen_message(), session.view, self.store.clock()
         progress = view.progress
-        same_run = progress and progress.asked.run == run.id
         if (
             progress
-            and same_run
-            and (progress.asked.text, progress.asked.shared) == (run.ask.text, run.ask.shared)
+            and progress.asked.run == run.id
+            and _content(progress.asked) == _content(run.ask)
         ):
             if progress.attempt < attempt:
                 again = [Nudged("retry", AGAIN)] if progress.was_interrupted else []
@@ -122,3 +121,9 @@ class Loop:
         if fault.kind == "attachment":
             return without_refused_media(view, self.session.agent.context)
         return without_any_thinking(view, "rejected") if fault.kind == "stale_thinking" else []
+
+
+def _content(message: Ask | Asked) -> object:
+    """A resume may give a run other input."""
+    documents = (one for part in (*message.documents, message.media) for one in part)
+    return message.text, message.shared, [one.ref for one in documents], message.version

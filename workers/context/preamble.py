@@ -12,6 +12,7 @@ from warmfront.shared.text import tagged
 from warmfront.workers.context.view import PREAMBLE_TAG, Progress, View
 
 RETELL_TIME_SECONDS = 900
+SET_AGAIN = "[Steps that this task needs have run since it was last set, so it is set again.]"
 
 
 def asked(run: RunSpec, attempt: int, view: View, now: float, workspace: str) -> Asked:
@@ -26,6 +27,7 @@ def asked(run: RunSpec, attempt: int, view: View, now: float, workspace: str) ->
     stated = {name: fact for name, fact in facts.items() if fact is not None}
     parts = [
         ask.role,
+        SET_AGAIN if view.progress and view.progress.asked.version != ask.version else "",
         _on_withdrawal(view.withdrawn) if view.withdrawn else "",
         workspace if not view.entries else "",
         tagged(PREAMBLE_TAG, json.dumps(stated, ensure_ascii=False)) if stated else "",
@@ -37,6 +39,8 @@ def asked(run: RunSpec, attempt: int, view: View, now: float, workspace: str) ->
         text=ask.text,
         attempt=attempt,
         shared=ask.shared,
+        documents=ask.documents,
+        version=ask.version,
         cuts=ask.cuts,
         preamble=tuple(Text(part) for part in parts if part.strip()),
         skills=tuple(Text(tagged("skill", f"{name}\n{text}")) for name, text in ask.skills.items()),

@@ -22,6 +22,7 @@ from warmfront.shared.records.messages import (
     ToolDef,
     ToolReference,
     block_text,
+    text_of,
 )
 from warmfront.shared.text import estimate_tokens, inert
 from warmfront.workers.context.entries import (
@@ -264,17 +265,20 @@ class View:
 
     def _ask(self, event: session_log.Asked, sources: Sources) -> None:
         self.before_turn, self.withdrawn = (tuple(self.entries), self.recent.copy()), None
-        shared = [sources.text(ref) for ref in event.shared]
+        opening = event.opening(sources.text)
+        shared = tuple(block for part in opening for block in part)
         blocks: tuple[Block, ...] = (
-            *map(Text, shared),
+            *shared,
             *event.preamble,
             *not_shown(event.skills, self.entries),
             *event.media,
             *([Text(inert(event.text, "skill", "retrieved"))] if event.text.strip() else []),
         )
-        said = "\n".join([*shared, event.text])
-        request = Request.of(self.length, self.turn, event.trust, said, event.media)
-        self._add(Entry(self.length, "user", blocks, self.turn, cuts=event.cuts, request=request))
+        said = text_of((*shared, Text(event.text)))
+        media = (*(one for documents in event.documents for one in documents), *event.media)
+        request = Request.of(self.length, self.turn, event.trust, said, media)
+        cuts = tuple(sum(map(len, opening[:cut])) for cut in event.cuts)
+        self._add(Entry(self.length, "user", blocks, self.turn, cuts=cuts, request=request))
         self.progress = Progress(event, self.length, event.attempt)
         self.recent.objective = self.recent.objective or event.text
         self.recent.requests = with_request(self.recent.requests, request)

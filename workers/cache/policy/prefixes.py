@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from warmfront.shared.catalogue.models import Model
 from warmfront.shared.definitions.agent import Agent
-from warmfront.shared.records.messages import block_text
+from warmfront.shared.records.messages import Block, Media, block_text
 from warmfront.shared.text import digest
 from warmfront.workers.context.entries import Entry, block_tokens
 from warmfront.workers.context.view import View
@@ -31,4 +31,8 @@ def usage_key(model: Model, base: str) -> str:
 
 def _shared_parts(message: Entry) -> list[tuple[int, str]]:
     parts = (message.blocks[:cut] for cut in message.cuts)
-    return [(sum(map(block_tokens, part)), digest(*map(block_text, part))) for part in parts]
+    return [(sum(map(block_tokens, part)), digest(*map(_identity, part))) for part in parts]
+
+
+def _identity(block: Block) -> str:
+    return block.ref if isinstance(block, Media) else block_text(block)

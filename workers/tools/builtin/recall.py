@@ -40,7 +40,8 @@ def recall(session: OpenSession, store: Store, arguments: dict[str, Any]) -> Res
 def content_of(store: Store, event: log.LogEvent) -> tuple[Block, ...]:
     match event:
         case log.Asked():
-            shared = (Text(store.blobs.get(ref).decode()) for ref in event.shared)
+            opening = event.opening(lambda ref: store.blobs.get(ref).decode())
+            shared = (block for part in opening for block in part)
             # The text comes first, so that the offsets in its preview hold.
             return (*shared, Text(event.text), *event.preamble, *event.skills, *event.media)
         case log.ToolEnded(whole=str(whole)):
