@@ -8,10 +8,13 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from typing import Any, Self, Unpack, get_args
 
 from warmfront.orchestrator.backend import Backend
+from warmfront.orchestrator.client.importing import digest_of, log_of, read_history
 from warmfront.orchestrator.client.job import Job
+from warmfront.orchestrator.client.screening import Screener
 from warmfront.orchestrator.client.session import Session
 from warmfront.orchestrator.client.spending import SpendingFilters, spending_query
 from warmfront.orchestrator.client.submission import (
@@ -24,6 +27,7 @@ from warmfront.orchestrator.client.submission import (
     checked_tools,
     json_of,
     name_of,
+    over_defaults,
 )
 from warmfront.orchestrator.embedded.adoption import Adoption, require_same
 from warmfront.orchestrator.embedded.redis import PrivateRedis
@@ -32,7 +36,7 @@ from warmfront.orchestrator.graph.order import check
 from warmfront.orchestrator.pipeline.plan import encode_pipeline
 from warmfront.shared import limits
 from warmfront.shared.celery.dispatcher import RUN_DUE
-from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.agent import Agent, Output
 from warmfront.shared.definitions.budget import Tenant
 from warmfront.shared.definitions.mcp import McpServer
 from warmfront.shared.definitions.pipeline import Pipeline
@@ -43,8 +47,10 @@ from warmfront.shared.records.spending import Spending
 from warmfront.shared.records.usage import Usage
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store, ledger
+from warmfront.shared.store.browse import SessionRecord
 from warmfront.shared.store.budgets import BudgetUse
 from warmfront.shared.store.jobs import JobRecord, index_names
+from warmfront.shared.store.sessions import SessionOwner, session_index_names
 from warmfront.shared.text import checked_name, well_formed
 
 
@@ -76,6 +82,8 @@ class Client:
                 self._backend.store.db.revive = server.ensure_running
                 self._embedded = Embedded(self._backend, mcp_servers)
                 resources.callback(self._embedded.close)
+            self._screener = Screener()
+            resources.callback(self._screener.close)
             self._resources = resources.pop_all()
         if self._embedded:
             # These hooks run last first, so this one precedes that which joins the pool's threads.
@@ -97,39 +105,52 @@ class Client:
         """The stored data itself, for the command line and the dashboard. Not a stable API."""
         return self._backend.store
 
-    def run(self, agent: Agent, task: str, **options: Unpack[MessageOptions]) -> Job:
+    def run(
+        self, agent: Agent[Output], task: str, **options: Unpack[MessageOptions]
+    ) -> Job[Output]:
         """One task, in a session that ends with it."""
         return self._ask(agent, task, options, None, Setup())
 
     def session(
         self,
-        agent: Agent | None = None,
+        agent: Agent[Output] | None = None,
         id: str | None = None,
         *,
+        history: Sequence[Any] | None = None,
         append_instructions: str = "",
         allowed_tools: Sequence[str | Tool] | None = None,
         repin: bool = False,
         **defaults: Unpack[MessageOptions],
-    ) -> Session:
+    ) -> Session[Output]:
         """Begin a conversation, or go on with the one that has this id. With no agent, read it.
 
         A session keeps the instructions and tools that it began with, unless `repin` is set.
-        `defaults` are options for each of its messages.
+        `defaults` are options for each of its messages. `history` is a list of Anthropic's or
+        OpenAI's messages for a new session to begin with.
         """
         name = uuid.uuid4().hex if id is None else checked_name(id, "A session's id")
         allowed = None if allowed_tools is None else checked_tools(allowed_tools, agent)
         setup = Setup(appended=well_formed(append_instructions), allowed_tools=allowed, repin=repin)
-        tenant = checked(CheckedMessageOptions, defaults).tenant
-
-        def send(text: str, options: MessageOptions) -> Job:
-            if agent is None:
-                raise InvalidRequest("Open the session with an agent to send to it.")
-            # A message's own tenant=None must not shed the handle's.
-            given = {**defaults, **options, "tenant": options.get("tenant") or tenant}
-            return self._ask(agent, text, given, name, setup)
-
+        valid = checked(CheckedMessageOptions, defaults)
         speaker = agent.name if isinstance(agent, Agent) and not repin else None
-        return Session(name, self.store, send, name_of(tenant) if tenant else None, speaker)
+
+        def handle(name: str) -> Session[Output]:
+            def send(text: str, options: MessageOptions, interrupt: bool) -> Job[Output]:
+                if agent is None:
+                    raise InvalidRequest("Open the session with an agent to send to it.")
+                given = over_defaults(defaults, options)
+                return self._ask(
+                    agent, text, given, name, setup, interrupt=interrupt, labels=valid.labels
+                )
+
+            tenant = name_of(valid.tenant) if valid.tenant else None
+            return Session(name, self.store, send, handle, tenant, speaker)
+
+        session = handle(name)
+        if history is not None:
+            session.exists()  # Raises if it is another's.
+            self._import(agent, name, history, valid)
+        return session
 
     def submit(
         self,
@@ -153,7 +174,7 @@ class Client:
         self._backend.waves.advance(job.id)
         return job
 
-    def job(self, id: str, definition: Agent | Pipeline | None = None) -> Job:
+    def job(self, id: str, definition: Agent[Output] | Pipeline | None = None) -> Job[Output]:
         """Raises `NotFound` if there is none.
 
         With the job's agent or pipeline, typed results are instances of their models, and an
@@ -181,6 +202,22 @@ class Client:
         indexes = index_names(None if tenant is None else name_of(tenant), labels or {})
         indexes += [f"status={status}"] if status else []
         return self.store.jobs.records(self.store.jobs.newest(indexes, limit, offset))
+
+    def sessions(
+        self,
+        *,
+        tenant: str | Tenant | None = None,
+        labels: Mapping[str, str] | None = None,
+        limit: int = 50,
+        offset: int = 0,
+    ) -> list[SessionRecord]:
+        """Conversations, the last used first. Their labels are those of `session(labels=...)`."""
+        if not all(isinstance(number, int) and number >= 0 for number in (limit, offset)):
+            raise InvalidRequest("limit and offset are whole numbers, from 0.")
+        indexes = session_index_names(None if tenant is None else name_of(tenant), labels or {})
+        found = self.store.browser.newest(indexes or ["sessions"], None, max(1, limit + offset))
+        page = islice(found, offset, offset + limit)
+        return self.store.browser.sessions([position.name for position in page])
 
     def approvals(self, limit: int = 1000) -> list[Approval]:
         """What waits for a person, in the newest jobs that wait."""
@@ -222,13 +259,24 @@ class Client:
             pass
 
     def _ask(
-        self, agent: Agent, text: str, options: Mapping[str, Any], session: str | None, setup: Setup
+        self,
+        agent: Agent,
+        text: str,
+        options: Mapping[str, Any],
+        session: str | None,
+        setup: Setup,
+        *,
+        interrupt: bool = False,
+        labels: Mapping[str, str] | None = None,
     ) -> Job:
         if not isinstance(agent, Agent):
             raise InvalidRequest("run and session take an Agent. Use submit for a Pipeline.")
         valid = checked(CheckedMessageOptions, options)
         submission = Submission(self._backend, valid, session, repin=setup.repin)
         name, runs = run_id(submission.id, 0, 0), self.store.runs
+        sent = submission.ask(text, valid)
+        ask = self._screener.message(agent, lambda: submission.context(agent), sent)
+        submission.release(media.ref for media in sent.media if ask.blocked)
         run = RunSpec(
             id=name,
             job=submission.id,
@@ -237,14 +285,42 @@ class Client:
             agent=submission.hold_agent(agent),
             agent_name=agent.name,
             code=("0",),
-            ask=submission.ask(text, valid),
+            ask=ask,
             setup=setup,
             follow_up="person" if session else "nothing",
         )
         ops = [runs.create(run), runs.start(run.job, 0, range(1))]
+        if session:
+            sessions = self.store.sessions
+            ops = [
+                sessions.list_as_used(session, submission.party[0], labels or {}),
+                *([sessions.interrupt(session, run.job)] if interrupt and not ask.blocked else []),
+                *ops,
+                sessions.tell_queue(session, newest=True),
+            ]
         with self._submitting(submission, agent, session) as job:
-            submission.store("turn" if session else "task", agent, run.ask, ops)
+            submission.store("turn" if session else "task", agent, sent, ops)
         return job
+
+    def _import(
+        self, agent: Agent | None, session: str, history: Sequence[Any], options: CheckedJobOptions
+    ) -> None:
+        if not (given := read_history(history)):
+            return
+        if not isinstance(agent, Agent):
+            raise InvalidRequest("A session that begins with a history needs its agent.")
+        sessions, origin = self.store.sessions, digest_of(given)
+        if sessions.began_with(session, origin):
+            return
+        submission = Submission(self._backend, options, session)
+        messages = self._screener.history(agent, lambda: submission.context(agent), given)
+        for attachment in (one for message in messages for one in message.attachments):
+            submission.hold(attachment.data)
+        tenant, caps = submission.party
+        log = list(log_of(messages, self.store.clock()))
+        contents = [*submission.contents(), sessions.list_as_used(session, tenant, options.labels)]
+        party = SessionOwner(tenant, agent.name, caps)
+        sessions.create(session, party, self._backend.owner, origin, log, contents)
 
     @contextmanager
     def _submitting(

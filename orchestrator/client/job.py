@@ -8,27 +8,28 @@ import math
 import re
 import time
 from collections.abc import AsyncIterator, Generator, Iterator, Mapping
-from typing import Any
+from typing import Any, Generic, Self
 
 from msgspec import structs
 
 from warmfront.orchestrator.backend import Backend
 from warmfront.orchestrator.client.decisions import approved, rejected
+from warmfront.orchestrator.client.history import Message, transcript
 from warmfront.orchestrator.client.results import Report, Result, read_report, read_result
 from warmfront.orchestrator.client.resume import changed_settings
+from warmfront.orchestrator.client.threads import in_thread
 from warmfront.orchestrator.embedded.adoption import Adoption, require_same
-from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.agent import Agent, Output
 from warmfront.shared.definitions.budget import Budget
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.errors import Failure, InvalidRequest, NotFound, WaitTimeout, error_for
 from warmfront.shared.records.events import Event
-from warmfront.shared.records.jobs import Approval, Decision, JobStatus
+from warmfront.shared.records.jobs import Approval, Decision, JobStatus, run_id
 from warmfront.shared.scopes import Stop, changes_for_resume
+from warmfront.shared.store import Store
 from warmfront.shared.store.jobs import JobRecord
 
 LOOK_UP_SECONDS = 2.0
-FIRST_PAUSE_SECONDS = 0.005
-LONGEST_PAUSE_SECONDS = 0.25
 
 logger = logging.getLogger("warmfront")
 
@@ -40,7 +41,6 @@ class JobWait:
         self._adoption, self._timeout, self._warned = adoption, timeout, False
         self._deadline = math.inf if timeout is None else time.monotonic() + timeout
         self._look_at = min(self._deadline, time.monotonic() + LOOK_UP_SECONDS)
-        self._pause = FIRST_PAUSE_SECONDS
 
     @property
     def is_due(self) -> bool:
@@ -50,11 +50,10 @@ class JobWait:
     def next_wait(self) -> float:
         return max(0.001, self._look_at - time.monotonic())
 
-    async def pause(self, *, afresh: bool = False) -> None:
-        """Between two polls, for longer while nothing happens."""
-        longer = min(self._pause * 1.3, LONGEST_PAUSE_SECONDS)
-        self._pause = FIRST_PAUSE_SECONDS if afresh else longer
-        await asyncio.sleep(min(self._pause, self.next_wait()))
+    async def until_moved(self, store: Store, after: str | None) -> None:
+        """Until the job has ended or has an event after this one, or `is_due`."""
+        with store.watcher.watching(self._adoption.job, after) as moved:
+            await asyncio.wait([asyncio.wrap_future(moved)], timeout=self.next_wait())
 
     def nothing_came(self) -> str | None:
         """Raises `WaitTimeout` when time is up. Returns the news that the job has no worker."""
@@ -66,7 +65,7 @@ class JobWait:
         self._look_at = min(self._deadline, now + LOOK_UP_SECONDS)
         if now >= self._deadline and (record := adoption.record()).ended_at is None:
             state = f"Job {adoption.job} is still {record.status} after {self._timeout:g} s."
-            raise WaitTimeout(f"{state} {missing or ''}".strip())
+            raise WaitTimeout(f"{state} {missing or adoption.approval_ahead()}".strip())
         news, self._warned = None if self._warned else missing, bool(missing)
         if news:
             logger.warning("%s", news)
@@ -77,7 +76,7 @@ LAST_EVENTS = ("job.succeeded", "job.failed", "job.cancelled")
 _EVENT_ID = re.compile(r"[0-9]{1,18}(-[0-9]{1,18})?")
 
 
-class Job:
+class Job(Generic[Output]):
     def __init__(self, id: str, backend: Backend, adoption: Adoption) -> None:
         self.id = id
         self._backend, self._store, self._adoption = backend, backend.store, adoption
@@ -94,7 +93,7 @@ class Job:
     def status(self) -> JobStatus:
         return self.info().status
 
-    def result(self, timeout: float | None = None) -> Result:
+    def result(self, timeout: float | None = None) -> Result[Output]:
         """Waits for the end. Raises a `JobFailed` unless it succeeded, or `WaitTimeout`."""
         wait = JobWait(self._adoption, timeout)
         while True:
@@ -102,28 +101,38 @@ class Job:
                 return result
             wait.nothing_came()
 
-    async def result_async(self, timeout: float | None = None) -> Result:
+    async def result_async(self, timeout: float | None = None) -> Result[Output]:
         """What `await job` does. It holds no thread, however many jobs are awaited at once."""
         wait = JobWait(self._adoption, timeout)
         while True:
-            ended = await asyncio.to_thread(self._store.jobs.has_ended, self.id)
-            if ended and (result := await asyncio.to_thread(self._final)):
+            await wait.until_moved(self._store, None)
+            ended = await in_thread(self._store.jobs.has_ended, self.id)
+            if ended and (result := await in_thread(self._final)):
                 return result
-            await wait.pause()
             if wait.is_due:
-                await asyncio.to_thread(wait.nothing_came)
+                await in_thread(wait.nothing_came)
 
-    def __await__(self) -> Generator[Any, None, Result]:
+    def __await__(self) -> Generator[Any, None, Result[Output]]:
         return self.result_async().__await__()
 
     def wait(self, timeout: float | None = None) -> JobStatus:
         """Until it has ended, or is `waiting` for a person. Raises only `WaitTimeout`."""
         if self.info().status == "running":
             for event in self.events(self._waited_through, timeout):
-                self._waited_through = event.id
-                if event.type == "approval.requested" and self.status == "waiting":
+                if self._may_wait_after(event) and self.status == "waiting":
                     return "waiting"
         return self.status
+
+    async def wait_async(self, timeout: float | None = None) -> JobStatus:
+        if (await in_thread(self.info)).status == "running":
+            async for event in self.events_async(self._waited_through, timeout):
+                if self._may_wait_after(event) and (await in_thread(self.info)).status == "waiting":
+                    return "waiting"
+        return (await in_thread(self.info)).status
+
+    def _may_wait_after(self, event: Event) -> bool:
+        self._waited_through = event.id
+        return event.type == "approval.requested"
 
     def _final(self) -> Result | None:
         """Returns `None` if the job has been resumed meanwhile."""
@@ -132,12 +141,24 @@ class Job:
             raise error_for(result.failure, result)
         return result if result.status == "succeeded" else None
 
-    def snapshot(self) -> Result:
+    def snapshot(self) -> Result[Output]:
         """What it has produced so far, whatever its status."""
         return read_result(self._store, self.info(), self._adoption.definition)
 
     def report(self) -> Report:
         return read_report(self._store, self.info())
+
+    def transcript(self, step: str | None = None, item: int = 0) -> list[Message]:
+        """Its own messages. Of a pipeline, those of one step, or of one item or turn of that."""
+        spec, index = self.info().spec, 0
+        if spec.kind == "pipeline":
+            if step is None or step not in (steps := self._store.jobs.steps(self.id)):
+                names = ", ".join(self._store.jobs.steps(self.id))
+                raise InvalidRequest(f"Name one of the steps of job {self.id}: {names}.")
+            index = steps[step].index
+        for run in self._store.runs.records([run_id(self.id, index, item)]):
+            return transcript(self._store, run.spec.session, run.spec.id)
+        raise NotFound(f"Job {self.id} has no run {item!r} of {step or spec.name!r}.")
 
     def events(self, after: str = "0", timeout: float | None = None) -> Iterator[Event]:
         """From the start, or after an event's id, and then live until the job ends."""
@@ -149,10 +170,11 @@ class Job:
     ) -> AsyncIterator[Event]:
         wait = JobWait(self._adoption, timeout)
         pages = self._pages(after, wait, blocking=False)
-        while (page := await asyncio.to_thread(next, pages, None)) is not None:
+        while (page := await in_thread(next, pages, None)) is not None:
             for event in page:
+                after = event.id
                 yield event
-            await wait.pause(afresh=bool(page))
+            await wait.until_moved(self._store, after)
 
     def _pages(self, after: str, wait: JobWait, *, blocking: bool) -> Iterator[list[Event]]:
         if not (isinstance(after, str) and _EVENT_ID.fullmatch(after)):
@@ -179,7 +201,7 @@ class Job:
 
     def resume(
         self, definition: Agent | Pipeline | None = None, *, budget: Budget | None = None
-    ) -> Job:
+    ) -> Self:
         """Run what is missing of a failed, cancelled or abandoned job.
 
         A cap that `budget` states replaces the one of that name which stopped the job, or else

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic
 
 from msgspec import structs
-from pydantic import BaseModel, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from warmfront.orchestrator.graph.order import has_ended
 from warmfront.orchestrator.graph.templates import as_text
 from warmfront.orchestrator.pipeline.kinds import KINDS
 from warmfront.orchestrator.pipeline.state import NOT_STARTED, settled
 from warmfront.orchestrator.pipeline.values import outcomes_of, value_of
-from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.agent import Agent, Output, adapter_of
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.errors import Failure, InvalidRequest
 from warmfront.shared.records.events import Event
@@ -45,12 +45,12 @@ class StepResult:
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Generic[Output]):
     job_id: str
     status: JobStatus
     text: str
     """The agent's answer, or that of a pipeline's last step. So is `data`."""
-    data: Any
+    data: Output
     usage: Usage
     outputs: dict[str, StepResult] = field(repr=False)
     failure: Failure | None = None
@@ -88,7 +88,7 @@ def read_result(store: Store, record: JobRecord, definition: Agent | Pipeline | 
 
 
 def _step_result(
-    store: Store, record: JobRecord, state: StepState, usage: Usage, model: type[BaseModel] | None
+    store: Store, record: JobRecord, state: StepState, usage: Usage, model: TypeAdapter[Any] | None
 ) -> StepResult:
     outcomes = list(outcomes_of(store, record.spec.id, state))
     kind, is_over = KINDS[state.kind], record.ended_at is not None or has_ended(state)
@@ -111,13 +111,13 @@ def _step_result(
     return StepResult(status, usage, text, data, state.failure, items if kind.is_sequential else [])
 
 
-def _item(outcome: Outcome | None, model: type[BaseModel] | None, is_over: bool) -> Item:
+def _item(outcome: Outcome | None, model: TypeAdapter[Any] | None, is_over: bool) -> Item:
     if outcome is None:
         return Item(failure=NOT_STARTED if is_over else None)
     if outcome.json is None:
         return Item(outcome.text, None, outcome.failure)
     try:
-        data = model.model_validate_json(outcome.json) if model else json.loads(outcome.json)
+        data = model.validate_json(outcome.json) if model else json.loads(outcome.json)
     except ValidationError as error:
         problem = error.errors()[0]
         raise InvalidRequest(
@@ -127,9 +127,9 @@ def _item(outcome: Outcome | None, model: type[BaseModel] | None, is_over: bool)
     return Item(outcome.text, data)
 
 
-def _output_models(definition: Agent | Pipeline | None) -> dict[str, type[BaseModel]]:
+def _output_models(definition: Agent | Pipeline | None) -> dict[str, TypeAdapter[Any] | None]:
     if isinstance(definition, Pipeline):
         outputs = {step.name: step.output_type for step in definition.steps}
     else:
         outputs = {definition.name: definition.output} if definition else {}
-    return {name: output for name, output in outputs.items() if isinstance(output, type)}
+    return {name: adapter_of(output) for name, output in outputs.items()}

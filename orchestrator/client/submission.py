@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, TypedDict, TypeVar
 
 import msgspec
@@ -17,11 +17,12 @@ from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.attachments import Attachment, require_few
 from warmfront.shared.definitions.base import Definition, Name, Prose, Seconds
 from warmfront.shared.definitions.budget import Budget, Tenant
+from warmfront.shared.definitions.context import RunContext, call_id
 from warmfront.shared.definitions.pacing import Priority
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.definitions.tools import Tool, Trust
 from warmfront.shared.errors import InvalidRequest, did_you_mean
-from warmfront.shared.records.jobs import JOB_ID_CHARS, Ask, JobKind, JobSpec
+from warmfront.shared.records.jobs import JOB_ID_CHARS, Ask, JobKind, JobSpec, run_id
 from warmfront.shared.records.messages import media_for
 from warmfront.shared.scopes import job_scopes
 from warmfront.shared.sizes import require_small
@@ -87,6 +88,15 @@ def checked(model: type[M], options: Mapping[str, Any]) -> M:
         raise InvalidRequest(f"{name!a}: {problem['msg']}.{hint}") from None
 
 
+def over_defaults(defaults: MessageOptions, options: MessageOptions) -> dict[str, Any]:
+    """A message's options over its session's. `None` sheds neither the tenant nor the deps."""
+    kept, deps = defaults.get("deps"), options.get("deps")
+    if isinstance(kept, Mapping) and isinstance(deps, Mapping):
+        deps = {**kept, **deps}
+    tenant = options.get("tenant") or defaults.get("tenant")
+    return {**defaults, **options, "tenant": tenant, "deps": kept if deps is None else deps}
+
+
 def name_of(named: str | Tenant | Agent | Tool) -> str:
     return named.name if isinstance(named, Tenant | Agent | Tool) else checked_name(named)
 
@@ -147,6 +157,25 @@ class Submission:
     def is_repeat(self) -> bool:
         """Whether its idempotency key has been used."""
         return bool(self._options.idempotency_key and self._backend.store.jobs.records([self.id]))
+
+    @property
+    def party(self) -> tuple[str | None, dict[str, Any]]:
+        """Its tenant, and the caps that this states."""
+        return self._tenant.name if self._tenant else None, self._caps or {}
+
+    def context(self, agent: Agent) -> RunContext:
+        """For the message hooks that run in the client."""
+        run = run_id(self.id, 0, 0)
+        deps, call = json.loads(self._deps_json), call_id(run, "message")
+        return RunContext(deps, self.party[0], self._session or run, self.id, call, agent.name)
+
+    def contents(self) -> list[Op]:
+        """The operations that keep what it holds, once their owner exists."""
+        return list(self._holds.values())
+
+    def release(self, refs: Iterable[str]) -> None:
+        for ref in refs:
+            self._holds.pop(ref, None)
 
     def hold(self, data: bytes) -> str:
         owner = f"session:{self._session}" if self._session else f"job:{self.id}"
@@ -211,4 +240,4 @@ class Submission:
         stated = msgspec.json.encode(request, order="sorted") if options.idempotency_key else b""
         agreed = digest(definition.name, stated)[:32]
         placement = Placement(self._backend.queue, self._backend.owner, self._caps, self._repin)
-        self._backend.store.jobs.create(spec, placement, agreed, [*self._holds.values(), *ops])
+        self._backend.store.jobs.create(spec, placement, agreed, [*self.contents(), *ops])

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 from urllib.parse import urlencode
 
-from warmfront.orchestrator.client.session import history
+from warmfront.orchestrator.client.history import history
 from warmfront.orchestrator.dashboard import formats
 from warmfront.orchestrator.dashboard.charts import Column, bar_chart, round_step
 from warmfront.orchestrator.dashboard.paging import Page, Query, whole_number

@@ -60,6 +60,14 @@ class Adoption:
             "Start one with `warmfront worker --app MODULE`."
         )
 
+    def approval_ahead(self) -> str:
+        """A sentence, if the job is a message that waits behind an approval."""
+        session = self.record().spec.session
+        first = next(iter(self._store.sessions.open_jobs(session) if session else ()), self.job)
+        if first == self.job or not self._store.jobs.approvals(first):
+            return ""
+        return f"It is behind job {first}, which waits for an approval. Decide, or interrupt that."
+
     def _is_elsewhere(self, record: JobRecord) -> bool:
         return record.queue != self._backend.queue
 

@@ -14,6 +14,7 @@ from typing_extensions import TypeVar
 
 from warmfront.shared.definitions.resources import Resource
 from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.text import digest
 from warmfront.shared.user_code.resources import Resources
 
 Deps = TypeVar("Deps", default=Any)
@@ -38,6 +39,10 @@ class RunContext(Generic[Deps]):
             raise InvalidRequest("ctx.resource takes a function that is decorated with @resource.")
         value: T = self.resources.get(resource)
         return value
+
+
+def call_id(run: str, *call: str) -> str:
+    return digest(run, *call)[:32]
 
 
 class WrongDeps(InvalidRequest):

@@ -22,6 +22,7 @@ from warmfront.shared.store.prefix_cache import PrefixCache
 from warmfront.shared.store.runs import Runs
 from warmfront.shared.store.sessions import Sessions
 from warmfront.shared.store.spending import SpendingBook
+from warmfront.shared.store.watcher import Watcher
 from warmfront.shared.store.wave_lock import WaveLocks
 from warmfront.shared.store.workers import Workers
 
@@ -54,6 +55,7 @@ class Store:
         self.prefix_cache = PrefixCache(db)
         self.agent_stats = AgentStats(db)
         self.browser = Browser(db)
+        self.watcher = Watcher(db)
         self.workers = Workers(db)
 
     def commit(self, *ops: Op) -> list[Any]:

@@ -10,7 +10,7 @@ from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import Connection, unpack
 from warmfront.shared.store.keys import key
-from warmfront.shared.store.runs import batches
+from warmfront.shared.store.runs import batches, seconds_in
 
 SCAN_BATCH = 1000
 
@@ -22,7 +22,7 @@ class Position(NamedTuple):
     name: str
 
 
-class SessionFacts(NamedTuple):
+class SessionRecord(NamedTuple):
     id: str
     run: str
     """The latest to have begun, if any has."""
@@ -34,6 +34,11 @@ class SessionFacts(NamedTuple):
     log_length: int
     warm_until: float | None
     usage: Usage
+    tenant: str | None
+    agent: str | None
+    labels: dict[str, str]
+    created_at: float | None
+    used_at: float | None
 
 
 class Browser:
@@ -74,7 +79,7 @@ class Browser:
             offset += limit
         return []
 
-    def sessions(self, sessions: Sequence[str]) -> list[SessionFacts]:
+    def sessions(self, sessions: Sequence[str]) -> list[SessionRecord]:
         """Leaves out those that do not exist."""
         reads = [
             ("HGETALL", "session"),
@@ -87,16 +92,21 @@ class Browser:
         )
         rows = zip(sessions, *(answers[n :: len(reads)] for n in range(len(reads))), strict=True)
         return [
-            SessionFacts(
+            SessionRecord(
                 id=session,
                 run=fields.get(b"run", b"").decode(),
                 owner=fields.get(b"job", b"").decode(),
                 closed=b"closed" in fields,
                 busy=bool(busy),
                 turns=turns,
-                log_length=log_length,
+                log_length=log_length + int(fields.get(b"base", 0)),
                 warm_until=float(fields[b"warm_until"]) if b"warm_until" in fields else None,
                 usage=ledger.total(ledger.breakdown(fields)),
+                tenant=fields.get(b"tenant", b"").decode() or None,
+                agent=fields.get(b"agent", b"").decode() or None,
+                labels=unpack(fields[b"labels"], dict[str, str]) if b"labels" in fields else {},
+                created_at=seconds_in(fields, b"created"),
+                used_at=seconds_in(fields, b"used"),
             )
             for session, fields, busy, turns, log_length in rows
             if fields

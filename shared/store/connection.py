@@ -27,7 +27,7 @@ FORMAT = 2
 
 
 _FILES = (
-    "prelude blobs lines slots runs jobs sessions link spending "
+    "prelude blobs lines slots runs jobs log sessions link spending "
     "pace budgets cache explicit maintenance"
 )
 _CONSTANTS = {"FORMAT": str(FORMAT), **SHARED_WITH_LUA}

@@ -89,6 +89,11 @@ def index_names(tenant: str | None, labels: Mapping[str, str]) -> list[str]:
     return [*names, f"tenant={tenant}"] if tenant else names
 
 
+def stopping(failure: Failure) -> dict[str, Any]:
+    status = "cancelled" if failure.kind == "cancelled" else "failed"
+    return {"status": status, "failure": pack(failure), "outcome": pack(Outcome(failure=failure))}
+
+
 class Jobs:
     def __init__(self, db: Connection) -> None:
         self._db = db
@@ -187,9 +192,7 @@ class Jobs:
 
     def stop(self, job: str, failure: Failure) -> bool:
         """End a running job now. Its workers lose their leases."""
-        status = "cancelled" if failure.kind == "cancelled" else "failed"
-        packed = {"failure": pack(failure), "outcome": pack(Outcome(failure=failure))}
-        return bool(self._db.one("stop_job", job=job, status=status, **packed))
+        return bool(self._db.one("stop_job", job=job, **stopping(failure)))
 
     def stop_if_overdue(self, job: str) -> None:
         if self._db.one("is_overdue", job=job):

@@ -16,10 +16,12 @@ holds, can reach another's keys.
     children:ID             set of a run's open children
     session:ID              hash: who used it last, what follows, how long it stays warm, usage
     log:ID, trace:ID        the session's log; its calls, edits, pings and breaks
+    forks:ID                set of the sessions whose logs begin with a part of its own
     turns:ID, session-jobs:ID   its open runs, in order; its jobs
     blob:HASH               content stored once, kept while holders:HASH is not empty
     holds:OWNER             the blobs that a job or a session holds
-    index:NAME              jobs by time: all, ended=OWNER, status=S, tenant=T, label=K=V; sessions
+    index:NAME              jobs by time: all, ended=OWNER, status=S, tenant=T, label=K=V
+    index:sessions          sessions by last use; also sessions=OWNER, sessions:tenant=T, :label=K=V
     ledger:ACCOUNT          usage: total, job:ID, hour:N, agent:NAME, tenant:NAME
     budget:KIND:NAME        a scope's rolling windows
     reservations, reservation-expiry

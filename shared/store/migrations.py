@@ -15,6 +15,7 @@ from warmfront.shared.records.jobs import JobSpec
 from warmfront.shared.store.connection import FORMAT, Connection, pack, unpack
 from warmfront.shared.store.jobs import index_names
 from warmfront.shared.store.keys import key
+from warmfront.shared.store.sessions import session_index_names
 
 Command = tuple[str | bytes | float, ...]
 PAGE = 500
@@ -28,7 +29,7 @@ def migrate(db: Connection, patience_seconds: float | None = None) -> None:
             fields = ("spec", "queue", "created", "ended", "indexes")
             rows = db.commands([("HMGET", key("job", job.decode()), *fields) for job in jobs])
             db.commands([command for row in rows if row[0] for command in _from_format_1(*row)])
-        db.commands(list(_jobless_sessions(db)))
+        db.commands(list(_session_indexes(db)))
         db.commands([("SET", key("format"), FORMAT), ("DEL", key("index", "ended"))])
     db.check_format(patience_seconds)
 
@@ -50,21 +51,28 @@ def _from_format_1(
     if job.session:  # The jobs come oldest first, so the latest has the last word.
         session = key("session", job.session)
         yield "HSET", session, "agent", job.name, "owner", owner
+        if job.labels:
+            yield "HSET", session, "labels", pack(job.labels)
         yield "ZADD", key("index", f"sessions={owner}"), created, job.session
         if any(scope.caps for scope in job.scopes if scope.kind in ("tenant", "job")):
             caps = (scope.caps for scope in job.scopes if scope.kind in ("tenant", "job"))
             yield "HSET", session, "caps", pack({n: cap for one in caps for n, cap in one.items()})
 
 
-def _jobless_sessions(db: Connection) -> Iterator[Command]:
-    """Those whose jobs were deleted belong to the queue that last kept them warm."""
+def _session_indexes(db: Connection) -> Iterator[Command]:
+    """By tenant and label. One whose jobs were deleted belongs to the queue that kept it warm."""
     found = db.command("ZRANGE", key("index", "sessions"), 0, -1, "WITHSCORES")
     pairs = list(zip(found[::2], found[1::2], strict=True))
-    rows = db.commands([("HMGET", key("session", s.decode()), "owner", "timers") for s, _ in pairs])
-    for (session, used), (owner, queue) in zip(pairs, rows, strict=True):
+    fields = ("owner", "timers", "tenant", "labels")
+    rows = db.commands([("HMGET", key("session", s.decode()), *fields) for s, _ in pairs])
+    for (session, used), (owner, queue, tenant, packed) in zip(pairs, rows, strict=True):
+        name, labels = key("session", session.decode()), unpack(packed, dict) if packed else {}
         if not owner and queue:
-            yield "HSET", key("session", session.decode()), "owner", _owner_of(queue)
+            yield "HSET", name, "owner", _owner_of(queue)
             yield "ZADD", key("index", f"sessions={_owner_of(queue)}"), used, session
+        indexes = session_index_names(tenant and tenant.decode(), labels)
+        yield "HSET", name, "indexes", pack(indexes), "used", int(float(used))
+        yield from (("ZADD", key("index", index), used, session) for index in indexes)
 
 
 def _owner_of(queue: bytes) -> str:

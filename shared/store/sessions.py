@@ -1,17 +1,17 @@
-"""Sessions: the log, the trace, closing and deletion."""
+"""Sessions: the log, the trace, forks, closing and deletion."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from warmfront.shared.errors import Failure
+from warmfront.shared.errors import Failure, InvalidRequest
 from warmfront.shared.records.events import Event
 from warmfront.shared.records.jobs import JobSpec, RunSpec
-from warmfront.shared.records.session_log import LogEvent, decode_event
-from warmfront.shared.store.connection import Connection, Op, op, pack, unpack
-from warmfront.shared.store.jobs import Jobs
+from warmfront.shared.records.session_log import Asked, LogEvent, decode_event
+from warmfront.shared.store.connection import Connection, Op, Refused, op, pack, unpack
+from warmfront.shared.store.jobs import Jobs, index_names, stopping
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.runs import Lease
 
@@ -39,6 +39,10 @@ class SessionOwner(NamedTuple):
     tenant_budget: dict[str, Any]
 
 
+def session_index_names(tenant: str | None, labels: Mapping[str, str]) -> list[str]:
+    return [f"sessions:{name}" for name in index_names(tenant, labels)]
+
+
 class Sessions:
     def __init__(self, db: Connection, jobs: Jobs) -> None:
         self._db = db
@@ -61,6 +65,7 @@ class Sessions:
             events=[pack(event) for event in events],
             reports=[pack(report) for report in reports],
             job=job,
+            opens_turn=any(isinstance(event, Asked) for event in events),
             run=lease and lease.run.id,
             token=lease and lease.token,
         )
@@ -71,9 +76,9 @@ class Sessions:
         return op("replace_message", run=run.id, token=lease.token, spec=pack(run))
 
     @staticmethod
-    def tell_queue(session: str) -> Op:
+    def tell_queue(session: str, *, newest: bool = False) -> Op:
         """Tells the messages that wait behind the turn in progress what they wait for."""
-        return op("tell_queue", session=session)
+        return op("tell_queue", session=session, newest=newest)
 
     def read_on(self, session: str, known: LogCursor, length: int) -> LogPage:
         """The next page after `length` events, or the first if those are not the known ones."""
@@ -84,13 +89,74 @@ class Sessions:
         return LogPage(LogCursor(born or b"", events[-1] if events else known.last), start, events)
 
     def event(self, session: str, event_id: int) -> LogEvent | None:
-        packed = self._db.command("LINDEX", key("log", session), event_id)
-        return decode_event(packed) if packed else None
+        return next(iter(self._range(session, event_id, event_id)), None)
 
     def log(self, session: str, start: int = 0) -> Iterator[tuple[int, LogEvent]]:
-        while page := self._db.command("LRANGE", key("log", session), start, start + PAGE - 1):
-            yield from enumerate(map(decode_event, page), start)
+        while page := self._range(session, start, start + PAGE - 1):
+            yield from enumerate(page, start)
             start += len(page)
+
+    def log_backwards(self, session: str, before: int | None) -> Iterator[tuple[int, LogEvent]]:
+        length = self._db.one("log_length", session=session)
+        for stop in range(length if before is None else min(before, length), 0, -PAGE):
+            start = max(0, stop - PAGE)
+            yield from reversed(list(enumerate(self._range(session, start, stop - 1), start)))
+
+    def _range(self, session: str, first: int, last: int) -> list[LogEvent]:
+        packed = self._db.one("log_range", session=session, first=first, last=last)
+        return list(map(decode_event, packed))
+
+    def turn_start(self, run: str) -> int:
+        """No later than the run's message in its session's log."""
+        return int(self._db.command("HGET", key("run", run), "log_at") or 0)
+
+    @staticmethod
+    def list_as_used(session: str, tenant: str | None, labels: Mapping[str, str]) -> Op:
+        """Labels replace those that it had. With none, it keeps them."""
+        indexes, packed = session_index_names(tenant, labels), pack(labels) if labels else None
+        return op("list_session", session=session, indexes=indexes, labels=packed)
+
+    @staticmethod
+    def interrupt(session: str, by: str) -> Op:
+        failure = Failure("cancelled", "A newer message interrupted it.", {"interrupted_by": by})
+        return op("interrupt", session=session, **stopping(failure))
+
+    def create(
+        self,
+        session: str,
+        party: SessionOwner,
+        owner: str,
+        origin: str,
+        events: Sequence[LogEvent],
+        contents: Sequence[Op],
+    ) -> None:
+        """A session that begins with a log. The same `origin` again does nothing."""
+        caps = pack(party.tenant_budget) if party.tenant_budget else None
+        fields = {"tenant": party.tenant, "agent": party.agent, "caps": caps, "owner": owner}
+        log = list(map(pack, events))
+        self._create("import_session", session, contents, origin=origin, fields=fields, events=log)
+
+    def began_with(self, session: str, origin: str) -> bool:
+        return bool(self._db.command("HGET", key("session", session), "origin") == origin.encode())
+
+    def fork(self, parent: str, session: str, cut: int | None) -> bool:
+        """False if the parent does not exist, or is not that long."""
+        return self._create("fork_session", session, (), parent=parent, cut=cut)
+
+    def _create(self, how: str, session: str, contents: Sequence[Op], **arguments: Any) -> bool:
+        creation = op(how, session=session, token=self._db.new_token(), **arguments)
+        try:
+            return bool(self._db.run(creation, *contents)[0])
+        except Refused as refusal:
+            if str(refusal) == "REPEATED":
+                return True
+            message = f"Session {session!r} exists, and has another history. Use a new id."
+            raise InvalidRequest(message) from None
+
+    def detach(self, session: str) -> None:
+        """Makes it stand alone, by copying what it shares with its parent and its forks."""
+        while self._db.one("detach", session=session):
+            pass
 
     def trace(self, session: str, start: int = 0, stop: int = -1) -> list[Event]:
         """Its calls, edits, pings and breaks; `stop` is inclusive, as in LRANGE."""
@@ -127,11 +193,13 @@ class Sessions:
         found = self._db.command("ZRANGEBYSCORE", name, 0, moment * 1000, "LIMIT", 0, limit)
         return [session.decode() for session in found]
 
-    def close(self, session: str) -> None:
-        self._db.one("close_session", session=session)
+    def close(self, session: str, *, until_next_message: bool = False) -> None:
+        self._db.one("close_session", session=session, idle=until_next_message)
 
     def delete_if_jobless(self, session: str) -> bool:
-        return bool(self._db.one("delete_session", session=session))
+        while (gone := self._db.one("delete_session", session=session)) == b"more":
+            pass
+        return bool(gone)
 
     def delete(self, session: str) -> None:
         """The session and its jobs, which are cancelled if they are running."""

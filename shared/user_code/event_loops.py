@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import inspect
 import threading
 import time
 from collections.abc import Coroutine
@@ -113,6 +114,12 @@ class EventLoops:
             if loop is None:
                 self._loops.append(loop := EventLoop())
         return loop.start(coroutine)
+
+    def finish(self, value: Any, seconds: float) -> Any:
+        """What a function returned or, if that is a coroutine, its result."""
+        if inspect.iscoroutine(value):
+            return self.start(asyncio.wait_for(value, seconds)).result()
+        return value
 
     def stop(self) -> None:
         with self._lock:

@@ -50,7 +50,8 @@ def through_hooks(
         except Block as block:
             return Verdict(value, Objection("block", hook.name, _reason(block, "It was blocked.")))
         except (Exception, SystemExit) as error:
-            return Verdict(value, Objection("block", hook.name, failure_of(hook.name, error)))
+            reason = failure_of(hook.name, error)
+            return Verdict(value, Objection("block", hook.name, reason))
     return Verdict(value, objection)
 
 

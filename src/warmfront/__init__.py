@@ -6,7 +6,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from warmfront.orchestrator.client.asynchronous import (
+        AsyncClient as AsyncClient,
+        AsyncJob as AsyncJob,
+        AsyncSession as AsyncSession,
+    )
     from warmfront.orchestrator.client.client import Client as Client
+    from warmfront.orchestrator.client.history import Message as Message
     from warmfront.orchestrator.client.job import Job as Job
     from warmfront.orchestrator.client.results import (
         Item as Item,
@@ -14,13 +20,20 @@ if TYPE_CHECKING:
         Result as Result,
         StepResult as StepResult,
     )
-    from warmfront.orchestrator.client.session import Message as Message, Session as Session
+    from warmfront.orchestrator.client.session import Session as Session
     from warmfront.orchestrator.loaders.definitions import load as load
     from warmfront.orchestrator.loaders.source import FileError as FileError
     from warmfront.shared.catalogue.models import ModelOverride as ModelOverride, Prices as Prices
     from warmfront.shared.definitions.agent import Agent as Agent
     from warmfront.shared.definitions.attachments import Attachment as Attachment
     from warmfront.shared.definitions.budget import Budget as Budget, Tenant as Tenant
+    from warmfront.shared.definitions.context import RunContext as RunContext
+    from warmfront.shared.definitions.hooks import (
+        Block as Block,
+        Hook as Hook,
+        Retry as Retry,
+        hook as hook,
+    )
     from warmfront.shared.definitions.mcp import McpServer as McpServer
     from warmfront.shared.definitions.model_settings import ModelSettings as ModelSettings
     from warmfront.shared.definitions.pipeline import (
@@ -36,6 +49,7 @@ if TYPE_CHECKING:
         ToolPolicy as ToolPolicy,
         layer as layer,
     )
+    from warmfront.shared.definitions.resources import Resource as Resource, resource as resource
     from warmfront.shared.definitions.server_tools import (
         CodeExecution as CodeExecution,
         WebFetch as WebFetch,
@@ -48,6 +62,7 @@ if TYPE_CHECKING:
         DeadlineExceeded as DeadlineExceeded,
         Failure as Failure,
         InvalidRequest as InvalidRequest,
+        JobBlocked as JobBlocked,
         JobCancelled as JobCancelled,
         JobFailed as JobFailed,
         LimitExceeded as LimitExceeded,
@@ -60,11 +75,16 @@ if TYPE_CHECKING:
         WarmfrontError as WarmfrontError,
     )
     from warmfront.shared.records.events import Event as Event
-    from warmfront.shared.records.jobs import Approval as Approval
-    from warmfront.shared.records.messages import Citation as Citation, Text as Text
+    from warmfront.shared.records.jobs import Approval as Approval, Decision as Decision
+    from warmfront.shared.records.messages import (
+        Citation as Citation,
+        Text as Text,
+        ToolCall as ToolCall,
+    )
     from warmfront.shared.records.session_log import Hide as Hide, Note as Note, Replace as Replace
     from warmfront.shared.records.spending import Spending as Spending
     from warmfront.shared.records.usage import Usage as Usage
+    from warmfront.shared.store.browse import SessionRecord as SessionRecord
     from warmfront.shared.store.budgets import BudgetUse as BudgetUse
     from warmfront.shared.store.jobs import JobRecord as JobRecord
     from warmfront.workers.context.scene import Scene as Scene
@@ -76,7 +96,7 @@ _NAMES = {
     "orchestrator.loaders.source": ("FileError",),
     "orchestrator.client.job": ("Job",),
     "orchestrator.client.results": ("Item", "Report", "Result", "StepResult"),
-    "orchestrator.client.session": ("Message", "Session"),
+    "orchestrator.client.session": ("Session",),
     "shared.definitions.agent": ("Agent",),
     "shared.definitions.attachments": ("Attachment",),
     "shared.definitions.budget": ("Budget", "Tenant"),
@@ -86,6 +106,7 @@ _NAMES = {
         "DeadlineExceeded",
         "Failure",
         "InvalidRequest",
+        "JobBlocked",
         "JobCancelled",
         "JobFailed",
         "LimitExceeded",
@@ -99,8 +120,14 @@ _NAMES = {
     ),
     "shared.records.events": ("Event",),
     "shared.records.session_log": ("Hide", "Note", "Replace"),
+    "shared.definitions.context": ("RunContext",),
+    "shared.definitions.hooks": ("Block", "Hook", "Retry", "hook"),
+    "shared.definitions.resources": ("Resource", "resource"),
+    "orchestrator.client.asynchronous": ("AsyncClient", "AsyncJob", "AsyncSession"),
+    "orchestrator.client.history": ("Message",),
+    "shared.store.browse": ("SessionRecord",),
     "shared.definitions.mcp": ("McpServer",),
-    "shared.records.messages": ("Citation", "Text"),
+    "shared.records.messages": ("ToolCall", "Citation", "Text"),
     "shared.definitions.model_settings": ("ModelSettings",),
     "shared.definitions.server_tools": ("CodeExecution", "WebFetch", "WebSearch"),
     "shared.catalogue.models": ("ModelOverride", "Prices"),
@@ -118,7 +145,7 @@ _NAMES = {
     "shared.definitions.tools": ("Tool", "tool"),
     "shared.records.spending": ("Spending",),
     "shared.records.usage": ("Usage",),
-    "shared.records.jobs": ("Approval",),
+    "shared.records.jobs": ("Approval", "Decision"),
     "workers.context.scene": ("Scene",),
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -43,13 +41,7 @@ class Hooks:
 
     def call(self, function: Callable[[], Any], seconds: float) -> Callable[[], Any]:
         """A `Caller`. A cancel or a shutdown is raised here, so it never passes for a verdict."""
-
-        def run() -> Any:
-            if inspect.iscoroutine(value := function()):
-                return POOL.loops.start(asyncio.wait_for(value, seconds)).result()
-            return value
-
-        future = POOL.submit(run)
+        future = POOL.submit(lambda: POOL.loops.finish(function(), seconds))
         self.control.wait([future], seconds)
         return lambda: future.result(0)
 

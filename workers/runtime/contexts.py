@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
-from warmfront.shared.definitions.context import RunContext
+from warmfront.shared.definitions.context import RunContext, call_id
 from warmfront.shared.store.blobs import Blobs
 from warmfront.shared.store.runs import Assignment
-from warmfront.shared.text import digest
 from warmfront.shared.user_code.resources import Resources
 
 
@@ -26,7 +25,7 @@ class Contexts:
             tenant=job.tenant,
             session_id=job.session or run.session,
             job_id=job.id,
-            call_id=digest(run.id, *call)[:32],
+            call_id=call_id(run.id, *call),
             agent=run.agent_name,
             resources=self.resources,
         )

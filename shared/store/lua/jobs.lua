@@ -10,8 +10,12 @@ local function takes_messages(session)
 end
 
 local function session_indexes(session)
-  local owner = call('HGET', key('session', session), 'owner') or ''
-  return {key('index', 'sessions'), key('index', 'sessions=' .. owner)}
+  local owner, more = unpack(call('HMGET', key('session', session), 'owner', 'indexes'))
+  local indexes = {key('index', 'sessions'), key('index', 'sessions=' .. (owner or ''))}
+  for n, name in ipairs(more and cmsgpack.unpack(more) or {}) do
+    indexes[n + 2] = key('index', name)
+  end
+  return indexes
 end
 
 -- Stops the batch, before anything is written, if the job cannot or need not be created.
@@ -42,7 +46,6 @@ function ops.create_job(a)
     if a.tenant then call('HSET', session, 'tenant', a.tenant) end
     if a.caps then call('HSET', session, 'caps', a.caps) end
     call('ZADD', key('session-jobs', a.session), now_ms, a.job)
-    for _, index in ipairs(session_indexes(a.session)) do call('ZADD', index, now_ms, a.session) end
   end
   set_deadline(a.job, a.timeout_ms)
   if a.kind == 'pipeline' then request_advance(a.job, false) end
@@ -211,7 +214,8 @@ function ops.decide(a)
     return call('HGET', key('decisions', a.job), a.id) == a.decision
   end
   call('HSET', key('decisions', a.job), a.id, a.decision)
-  announce(a.job, 'approval.decided', a.step, a.run, {id = a.id, approved = a.approved})
+  local data = {id = a.id, approved = a.approved, by = a.by}
+  announce(a.job, 'approval.decided', a.step, a.run, data)
   if a.run then wake(a.run) else request_advance(a.job, true) end
   return true
 end

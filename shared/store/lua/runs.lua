@@ -217,7 +217,7 @@ local function close_run(run, state, outcome, sequel)
   local was_first = call('LINDEX', turns, 0) == run
   call('LREM', turns, 1, run)
   if not was_first then return end
-  if call('HGET', owner, 'closed') then sequel = 'nothing' end
+  if call('HGET', owner, 'closed') or call('HGET', owner, 'idle') then sequel = 'nothing' end
   call('HSET', owner, 'sequel', sequel)
   local following = call('LINDEX', turns, 0)
   if following then

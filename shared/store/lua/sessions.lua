@@ -6,13 +6,22 @@ function ops.append(a)
   elseif exists(key('turns', a.session)) then
     return false
   end
-  local length = call('LLEN', log)
+  local length = log_length(a.session)
   if length ~= a.length then
     return length == a.length + #a.events and call('LINDEX', log, -1) == a.events[#a.events]
   end
   for _, event in ipairs(a.events) do call('RPUSH', log, event) end
   if a.run then call('DEL', key('partial', a.run)) end
   for _, packed in ipairs(a.reports) do publish(a.job, a.session, packed) end
+  if a.opens_turn then
+    local name = key('run', a.run)
+    call('HSETNX', name, 'log_at', length)
+    local stop = call('HGET', name, 'interrupt')
+    if stop then
+      call('HDEL', name, 'interrupt')
+      ops.stop_job(cmsgpack.unpack(stop))
+    end
+  end
   return true
 end
 
@@ -30,16 +39,67 @@ function ops.tell_queue(a)
   local reason = exists(key('approvals', ahead)) and 'approval' or 'turn'
   for _, run in ipairs(turns) do
     local job = call('HGET', key('run', run), 'job')
-    if job ~= ahead then announce(job, 'job.queued', nil, nil, {behind = ahead, reason = reason}) end
+    local data = {behind = ahead, reason = reason}
+    if job ~= ahead then announce(job, 'job.queued', nil, nil, data) end
   end
 end
 
--- What the reader knows may be of a deleted namesake, or of events that a failover has undone.
-function ops.read_log(a)
-  local log, born = key('log', a.session), call('HGET', key('session', a.session), 'born')
-  local last = born == a.born and a.length > 0 and call('LINDEX', log, a.length - 1)
-  local start = last and redis.sha1hex(last) == a.last and a.length or 0
-  return {born, start, call('LRANGE', log, start, start + a.limit - 1)}
+-- Ends the open turns. One that has not logged its message yet does so first, so that is kept.
+function ops.interrupt(a)
+  for _, run in ipairs(call('LRANGE', key('turns', a.session), 0, -1)) do
+    local job, log_at, state = unpack(call('HMGET', key('run', run), 'job', 'log_at', 'state'))
+    local stop = {job = job, status = a.status, failure = a.failure, outcome = a.outcome}
+    if log_at or state == 'waiting' then
+      ops.stop_job(stop)
+    else
+      call('HSET', key('run', run), 'interrupt', cmsgpack.pack(stop))
+    end
+  end
+end
+
+-- Lists the session as just used, by its tenant and by the labels, if any are given.
+function ops.list_session(a)
+  local name = key('session', a.session)
+  if a.labels or not call('HGET', name, 'indexes') then
+    for _, index in ipairs(session_indexes(a.session)) do call('ZREM', index, a.session) end
+    call('HSET', name, 'indexes', cmsgpack.pack(a.indexes))
+  end
+  if a.labels then call('HSET', name, 'labels', a.labels) end
+  call('HDEL', name, 'idle')
+  call('HSET', name, 'used', now_ms)
+  for _, index in ipairs(session_indexes(a.session)) do call('ZADD', index, now_ms, a.session) end
+end
+
+-- Stops the batch unless the id is free, or `origin` shows that this request has taken it.
+local function create_session(session, origin, token)
+  local name = key('session', session)
+  if exists(name) then
+    error({err = call('HGET', name, 'origin') == origin and 'REPEATED session' or 'CONFLICT session'})
+  end
+  if not takes_messages(session) then error({err = 'CLOSED session'}) end
+  call('HSET', name, 'created', now_ms, 'born', token, 'origin', origin)
+end
+
+function ops.import_session(a)
+  create_session(a.session, a.origin, a.token)
+  for field, value in pairs(a.fields) do call('HSET', key('session', a.session), field, value) end
+  for _, event in ipairs(a.events) do call('RPUSH', key('log', a.session), event) end
+end
+
+-- With no cut given, it is at the end, or before the turn in progress.
+function ops.fork_session(a)
+  local parent, name = key('session', a.parent), key('session', a.session)
+  local turn, length = call('LINDEX', key('turns', a.parent), 0), log_length(a.parent)
+  local cut = a.cut or turn and tonumber(call('HGET', key('run', turn), 'log_at')) or length
+  if not exists(parent) or cut > length then return false end
+  create_session(a.session, a.token, a.token)
+  for _, field in ipairs({'tenant', 'agent', 'caps', 'owner', 'labels', 'indexes', 'warm_until'}) do
+    local value = call('HGET', parent, field)
+    if value and (field ~= 'warm_until' or cut == length) then call('HSET', name, field, value) end
+  end
+  share_log(a.session, a.parent, cut)
+  ops.list_session({session = a.session, indexes = {}})
+  return true
 end
 
 -- The session of a task or a step is its job's tenant's.
@@ -50,10 +110,11 @@ function ops.session_party(a)
   return {tenant, agent, caps, job and call('HGET', key('job', job), 'spec')}
 end
 
+-- An idle session is a closed one that the next message opens again.
 function ops.close_session(a)
   local name = key('session', a.session)
   if not exists(name) then return end
-  call('HSET', name, 'closed', 1, 'sequel', 'nothing')
+  call('HSET', name, a.idle and 'idle' or 'closed', 1, 'sequel', 'nothing')
   for _, index in ipairs(session_indexes(a.session)) do call('ZADD', index, now_ms, a.session) end
   local queue, waits, wait = unpack(call('HMGET', name, 'timers', 'waits', 'wait'))
   if wait then call('ZREM', key('waits', waits), wait) end
@@ -63,6 +124,7 @@ function ops.close_session(a)
 end
 
 local function delete_session(session)
+  leave_parent(session)
   local queue = call('HGET', key('session', session), 'timers')
   if queue then call('ZREM', key('timers', queue), session) end
   for _, index in ipairs(session_indexes(session)) do call('ZREM', index, session) end
@@ -73,6 +135,7 @@ end
 
 function ops.delete_session(a)
   if exists(key('session-jobs', a.session)) then return false end
+  if release_forks(a.session) then return 'more' end
   delete_session(a.session)
   return true
 end
