@@ -121,6 +121,7 @@ def _messages(store: Store, events: Iterable[Numbered]) -> Iterator[Message]:
             case log.Interrupted():
                 yield Message(ref, "assistant", event.text, interrupted=True, at=at, job=job)
             case log.ToolEnded():
+                at = event.at or at
                 yield Message(
                     ref,
                     "tool",

@@ -142,9 +142,11 @@ class Objection(_Stored, frozen=True):
     kind: Literal["block", "retry"]
     hook: str
     reason: str
+    failed: bool = False
+    """Whether the hook raised, and so gave no verdict."""
 
     def failure(self, on: str) -> Failure:
-        return Failure("blocked", self.reason, {"hook": self.hook, "on": on})
+        return Failure("blocked", self.reason, {"hook": self.hook, "on": on, "failed": self.failed})
 
 
 class Replied(_Stored, frozen=True, tag="replied"):
@@ -195,6 +197,7 @@ class ToolEnded(_Stored, frozen=True, tag="tool_ended"):
     """The MCP server that answered."""
     repeats: bool = False
     """Whether `blocks` only point to an earlier result that says the same."""
+    at: float = 0.0
 
 
 class Edited(_Stored, frozen=True, tag="edited"):

@@ -51,7 +51,7 @@ def through_hooks(
             return Verdict(value, Objection("block", hook.name, _reason(block, "It was blocked.")))
         except (Exception, SystemExit) as error:
             reason = failure_of(hook.name, error)
-            return Verdict(value, Objection("block", hook.name, reason))
+            return Verdict(value, Objection("block", hook.name, reason, failed=True))
     return Verdict(value, objection)
 
 

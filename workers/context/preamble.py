@@ -29,7 +29,7 @@ def asked(run: RunSpec, attempt: int, view: View, now: float, workspace: str) ->
         ask.role,
         SET_AGAIN if view.progress and view.progress.asked.version != ask.version else "",
         _on_withdrawal(view.withdrawn) if view.withdrawn else "",
-        workspace if not view.entries else "",
+        workspace if not (view.entries and view.pinned) else "",
         tagged(PREAMBLE_TAG, json.dumps(stated, ensure_ascii=False)) if stated else "",
         *(tagged("retrieved", text) for text in ask.retrieved),
     ]

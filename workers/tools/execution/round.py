@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from msgspec import structs
 from pydantic_core import to_json
 
 from warmfront.monitoring.spans import in_tool_span
@@ -135,6 +136,7 @@ class ToolRound:
         lacks_guide = definition and definition.guide and not guide_is_shown(view, call.name)
         guided = definition if may_learn and lacks_guide else None
         event = ended(call.id, result, view, session.agent.context, tool, guided)
+        event = structs.replace(event, at=self.store.clock())
 
         details = {"tool": shorten(call.name, 64), "call": call.id, "ref": view.length}
         preview = shorten(well_formed(result.text[: PREVIEW_CHARS + 1]), PREVIEW_CHARS)
