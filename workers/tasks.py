@@ -16,6 +16,7 @@ from warmfront.shared.store.connection import Op
 from warmfront.shared.store.runs import Lease
 from warmfront.shared.text import shorten, well_formed
 from warmfront.workers.agent.cancellation import Control, Halt, LeaseLost, MissingCode, Pause
+from warmfront.workers.agent.probe import Prober
 from warmfront.workers.runtime.services import Services
 from warmfront.workers.runtime.wiring import build_loop, build_meter, open_session
 
@@ -59,7 +60,10 @@ def _attempt(
     try:
         session = open_session(services, lease.assignment, lease)
         meter = build_meter(services, lease.assignment, session, control)
-        outcome = build_loop(services, session, meter, control).run(lease.attempt)
+        if run.setup.probe:
+            outcome = Prober(run.setup.probe, meter, services.session_cache.sources).run()
+        else:
+            outcome = build_loop(services, session, meter, control).run(lease.attempt)
     except LeaseLost:
         return "superseded", []
     except Pause as pause:

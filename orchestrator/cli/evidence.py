@@ -68,3 +68,22 @@ def replay(
         closes=closed,
     )
     replay_files(files, options, chart_file=chart, each=each, as_json=as_json)
+
+
+@app.command()
+def audit(
+    sessions: Annotated[
+        list[str], typer.Argument(metavar="SESSION...", help="Ids of sessions or of their jobs.")
+    ],
+    budget: Annotated[float, typer.Option(metavar="USD", help="The most to spend.")],
+    steps: Annotated[int, typer.Option(min=1, help="The most steps to sample.")] = 50,
+    judge: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="By default, the session's own.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Another seed draws another sample.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Ask the real model whether editing changed its next actions. It runs no tool."""
+    from warmfront.orchestrator.cli.auditing import audit_sessions
+
+    audit_sessions(sessions, budget, steps, judge, seed, as_json=as_json)

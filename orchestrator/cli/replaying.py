@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import re
 import statistics
@@ -68,9 +69,15 @@ def replay_files(
     steps = sum(len(transcript.steps) for transcript in transcripts)
     # Advice on how to define an agent is not for one that a replay made up.
     logging.getLogger("warmfront").setLevel(logging.ERROR)
-    with progress_bar("Replaying", steps * len(models) * len(settings)) as advance:
+    done, total = itertools.count(1), steps * len(models) * len(settings)
+    with progress_bar("Replaying") as show:
         comparisons = compare(
-            planned, models, settings, kinds=kinds, closes=options.closes, on_step=advance
+            planned,
+            models,
+            settings,
+            kinds=kinds,
+            closes=options.closes,
+            on_step=lambda: show(next(done), total),
         )
 
     size = f"{terminal.counted(len(planned), 'conversation')}, {terminal.counted(steps, 'step')}"

@@ -189,6 +189,7 @@ class AsyncClient(_Over[Client]):
     budgets = _threaded(Client.budgets)
     close = _threaded(Client.close)
     jobs = _threaded(Client.jobs)
+    audit = _threaded(Client.audit)
     run_due = _threaded(Client.run_due)
     sessions = _threaded(Client.sessions)
     spending = _threaded(Client.spending)

@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Any, Self, Unpack, get_args
 
+from warmfront.orchestrator.audit.auditor import Auditor
+from warmfront.orchestrator.audit.report import Audit
 from warmfront.orchestrator.backend import Backend
 from warmfront.orchestrator.client.importing import digest_of, log_of, read_history
 from warmfront.orchestrator.client.job import Job
@@ -248,6 +250,27 @@ class Client:
     def budgets(self) -> list[BudgetUse]:
         """Spending against the hourly and daily caps."""
         return self.store.budgets.in_use()
+
+    def audit(
+        self,
+        sessions: str | Sequence[str],
+        *,
+        budget_usd: float,
+        steps: int = 50,
+        judge: str | None = None,
+        seed: int = 0,
+        on_progress: Callable[[int, int], None] | None = None,
+    ) -> Audit:
+        """Ask the model whether editing changed its actions in these sessions. No tool runs."""
+
+        def submit(agent: Agent, text: str, setup: Setup) -> Job:
+            return self._ask(agent, text, {}, None, setup)
+
+        catalogue = self._backend.waves.catalogue
+        auditor = Auditor(self.store, catalogue, submit, budget_usd, judge, seed)
+        return auditor.audit(
+            [sessions] if isinstance(sessions, str) else sessions, steps, on_progress
+        )
 
     def run_due(self) -> None:
         """Do the timed work that is due, such as keep-alive pings, and wait for it."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from warmfront.orchestrator.replay.transcript import Step, Transcript
-from warmfront.shared.edits import replaced_texts
+from warmfront.shared.arguments import replaced_texts, strings_in
 from warmfront.shared.records.messages import ToolCall
 
 COPIED_LINE_CHARS = 40
@@ -30,14 +30,6 @@ class Need(NamedTuple):
 def names_in(text: str) -> list[str]:
     """Paths, identifiers and figures, which a model cannot guess."""
     return list(filter(_UNLIKE_A_WORD.search, _TOKEN.findall(text)))
-
-
-def strings_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(part)
-    else:
-        yield str(value)
 
 
 class Needs:

@@ -16,6 +16,7 @@ from warmfront.shared.definitions.pipeline import StepKindName
 from warmfront.shared.definitions.tools import Trust
 from warmfront.shared.errors import Failure
 from warmfront.shared.records.messages import Media
+from warmfront.shared.records.probes import Probe
 from warmfront.shared.records.usage import Usage
 
 JOB_ID_CHARS = 20
@@ -72,6 +73,8 @@ class Setup(Record, frozen=True, kw_only=True):
     appended: str = ""
     allowed_tools: tuple[str, ...] | None = None
     repin: bool = False
+    probe: Probe | None = None
+    """The run asks about another session's step, and has no prompt of its own."""
 
 
 class RunSpec(Record, frozen=True, kw_only=True):

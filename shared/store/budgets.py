@@ -135,7 +135,7 @@ class Budgets:
             id=reservation.id,
             minute=self._minute(),
             amounts=_amounts(tokens, usage.usd),
-            counters=ledger.counters(usage),
+            counters=ledger.counters(usage.as_overhead(reservation.kind)),
             reports=[pack(report) for report in reports],
             answered=None if seconds is None else reservation.endpoint,
             latency=None if seconds is None else bisect.bisect_left(LATENCY_BUCKETS, seconds),

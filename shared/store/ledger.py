@@ -68,7 +68,7 @@ def breakdown(fields: Mapping[bytes, bytes]) -> Breakdown:
         if b"|" in field:
             name, kind, counter = field.decode().rsplit("|", 2)
             groups[name, kind][counter] = int(amount) / NANO if "usd" in counter else int(amount)
-    return {group: Usage(**amounts).as_overhead(group[1]) for group, amounts in groups.items()}
+    return {group: Usage(**amounts) for group, amounts in groups.items()}
 
 
 def listed(flat: Sequence[bytes]) -> Breakdown:

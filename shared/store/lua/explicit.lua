@@ -106,7 +106,8 @@ function ops.refund_cache(a)
     if usd > 0 then
       local held = cmsgpack.unpack(payment)
       held.amounts = {tokens = 0, usd = 0}
-      charge(held, {tokens = 0, usd = -usd}, {usd = -usd}, held.minute and math.floor(a.now / 60))
+      charge(held, {tokens = 0, usd = -usd}, {usd = -usd, usd_saved_caching = usd},
+        held.minute and math.floor(a.now / 60))
       announce(false, 'cache.released', held.step, held.run,
         {model = held.model, usd = -usd / 1e9}, held.session)
     end

@@ -1,9 +1,17 @@
-"""What the arguments of a file edit mean, under the names that common tools give them."""
+"""The text in a tool call's arguments, and what an edit replaces, by the names in common use."""
 
 from collections.abc import Iterator
 from typing import Any
 
 _OLD_TEXT = frozenset({"old_string", "old_str", "old_text", "oldText", "oldString"})
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(part)
+    else:
+        yield str(value)
 
 
 def replaced_texts(arguments: Any) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Asks the real model whether editing changed what it would do next."""
