@@ -60,11 +60,9 @@ def in_order(messages: Iterable[PlainMessage]) -> list[PlainMessage]:
             rounds.append((PlainMessage("user", text, message.attachments), {}))
         elif message.text.strip() or message.attachments or message.calls:
             last, results = rounds[-1] if rounds else (PlainMessage("user"), {})
-            # The Responses API gives one reply as several items.
-            if message.calls and last.role == "assistant" and not any(results.values()):
-                text = "\n".join(filter(None, [last.text, message.text]))
-                rounds[-1] = replace(last, text=text), results
-            else:
+            # The Responses API gives each call of a reply as an item of its own.
+            goes_on = last.role == "assistant" and not any(results.values())
+            if not goes_on or message.text.strip() or message.attachments or not message.calls:
                 rounds.append((replace(message, calls=()), {}))
             for call in message.calls:
                 is_usable = 0 < len(call.id) <= 40 and not (
