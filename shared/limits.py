@@ -30,3 +30,6 @@ DELEGATION_WIDTH = 50
 def require_within(what: str, size: int, limit: int) -> None:
     if size > limit:
         raise LimitExceeded(f"Too many {what}: {size:,}, and the limit is {limit:,}.")
+
+
+DUE_SECONDS = 365 * 86_400

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, TypedDict, TypeVar
@@ -22,6 +23,7 @@ from warmfront.shared.definitions.pacing import Priority
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.definitions.tools import Tool, Trust
 from warmfront.shared.errors import InvalidRequest, did_you_mean
+from warmfront.shared.records.batches import Due
 from warmfront.shared.records.jobs import JOB_ID_CHARS, Ask, JobKind, JobSpec, run_id
 from warmfront.shared.records.messages import media_for
 from warmfront.shared.scopes import job_scopes
@@ -31,6 +33,7 @@ from warmfront.shared.store.jobs import Placement
 from warmfront.shared.text import checked_name, digest, well_formed, well_formed_data
 
 M = TypeVar("M", bound=BaseModel)
+DueSeconds = Annotated[Seconds, Field(le=limits.DUE_SECONDS)]
 
 
 class JobOptions(TypedDict, total=False):
@@ -39,6 +42,8 @@ class JobOptions(TypedDict, total=False):
     priority: Priority | None
     """For slots and the rate limit. Unset, "high" for a session's message, or else "normal"."""
     timeout_seconds: float | None
+    finish_within_seconds: float | None
+    """When the result is needed. Calls then go through a batch or flex where that is cheaper."""
     idempotency_key: str | None
     """The same key and request again returns the first job, for as long as that is stored."""
     deps: Any
@@ -63,6 +68,7 @@ class CheckedJobOptions(Definition):
     tenant: Tenant | Name | None = None
     priority: Priority | None = None
     timeout_seconds: Seconds | None = None
+    finish_within_seconds: DueSeconds | None = None
     idempotency_key: Name | None = None
     deps: Any = None
 
@@ -221,7 +227,8 @@ class Submission:
         settings, options = self._backend.settings, self._options
         pipeline = definition if isinstance(definition, Pipeline) else None
         stagger = pipeline.stagger_seconds if pipeline else None
-        timeout = pipeline.timeout_seconds if pipeline else None
+        timeout = options.timeout_seconds or (pipeline.timeout_seconds if pipeline else None)
+        within = min(options.finish_within_seconds or 0, timeout or math.inf)
         spec = JobSpec(
             id=self.id,
             kind=kind,
@@ -232,7 +239,8 @@ class Submission:
             session=self._session,
             priority=options.priority or ("high" if kind == "turn" else "normal"),
             stagger_seconds=settings.stagger_seconds if stagger is None else stagger,
-            timeout_seconds=options.timeout_seconds or timeout,
+            timeout_seconds=timeout,
+            due=Due(self._backend.clock() + within, within) if within else None,
             deps=self._deps,
             **blobs,
         )

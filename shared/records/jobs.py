@@ -15,6 +15,7 @@ from warmfront.shared.definitions.pacing import Priority
 from warmfront.shared.definitions.pipeline import StepKindName
 from warmfront.shared.definitions.tools import Trust
 from warmfront.shared.errors import Failure
+from warmfront.shared.records.batches import Due, Schedule
 from warmfront.shared.records.messages import Media
 from warmfront.shared.records.probes import Probe
 from warmfront.shared.records.usage import Usage
@@ -102,6 +103,8 @@ class RunSpec(Record, frozen=True, kw_only=True):
     parent: str = ""
     inherited: tuple[Scope, ...] = ()
     """The scopes of the runs that delegated to it."""
+    schedule: Schedule | None = None
+    """In a pipeline with a due time."""
 
     @property
     def label(self) -> str:
@@ -144,6 +147,7 @@ class JobSpec(Record, frozen=True, kw_only=True):
     priority: Priority = "normal"
     stagger_seconds: float | None = None
     timeout_seconds: float | None = None
+    due: Due | None = None
     settings: dict[str, str] = {}
     """The agents' settings that a resume changed, as JSON, by `RunSpec.code` joined with "/"."""
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from warmfront.shared.archive import Archive
 from warmfront.shared.store.agent_stats import AgentStats
+from warmfront.shared.store.batches import Batches
 from warmfront.shared.store.blobs import Blobs
 from warmfront.shared.store.browse import Browser
 from warmfront.shared.store.budgets import Budgets
@@ -22,6 +23,7 @@ from warmfront.shared.store.prefix_cache import PrefixCache
 from warmfront.shared.store.runs import Runs
 from warmfront.shared.store.sessions import Sessions
 from warmfront.shared.store.spending import SpendingBook
+from warmfront.shared.store.tier_stats import TierStats
 from warmfront.shared.store.watcher import Watcher
 from warmfront.shared.store.wave_lock import WaveLocks
 from warmfront.shared.store.workers import Workers
@@ -46,6 +48,7 @@ class Store:
         self.blobs = Blobs(db)
         self.budgets = Budgets(db, clock)
         self.pace = Pace(db)
+        self.batches, self.tier_stats = Batches(db, self.clock), TierStats(db)
         self.events = Events(db)
         self.jobs = Jobs(db)
         self.ledger = Ledger(db)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import bisect
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,6 +10,7 @@ from typing import Any, Literal, cast
 
 from msgspec import Struct
 
+from warmfront.shared.catalogue.models import ServiceTier
 from warmfront.shared.definitions.budget import TENANT_SEPARATOR, Scope, ScopeKind
 from warmfront.shared.errors import Failure
 from warmfront.shared.records.events import Event
@@ -88,8 +89,12 @@ class Budgets:
 
     def reserve(self, wanted: Reservation, token: str | None) -> Obstacle | None:
         """With a token, only while it is the lease on the paying run."""
+        return self.obstacle_in(self._db.run(self.reserving(wanted, token))[0], wanted)
+
+    def reserving(self, wanted: Reservation, token: str | None) -> Op:
+        """Its result is for `obstacle_in`."""
         payer = wanted.payer
-        answer = self._db.one(
+        return op(
             "reserve",
             id=wanted.id,
             token=token,
@@ -108,6 +113,8 @@ class Budgets:
             payer=payer_field(payer),
             accounts=ledger.accounts(payer, wanted.model, wanted.kind),
         )
+
+    def obstacle_in(self, answer: Any, wanted: Reservation) -> Obstacle | None:
         if not answer:
             return None
         kind = answer[0].decode()
@@ -127,9 +134,11 @@ class Budgets:
         reports: Sequence[Event] = (),
         seconds: float | None = None,
         pace: Op | None = None,
+        tier: ServiceTier = "standard",
     ) -> Op:
         """With no usage, the reservation is released. Only the first settlement counts."""
-        usage = usage or Usage()
+        usage, is_live = usage or Usage(), tier == "standard"
+        seconds_live = seconds if is_live else None  # Another tier's wait is no model's latency.
         return op(
             "settle",
             id=reservation.id,
@@ -138,7 +147,8 @@ class Budgets:
             counters=ledger.counters(usage.as_overhead(reservation.kind)),
             reports=[pack(report) for report in reports],
             answered=None if seconds is None else reservation.endpoint,
-            latency=None if seconds is None else bisect.bisect_left(LATENCY_BUCKETS, seconds),
+            latency=None if seconds_live is None else bisect_left(LATENCY_BUCKETS, seconds_live),
+            tier=None if is_live else tier,
             elapsed_ms=milliseconds(seconds),
             pace=pace and pace[1],
         )

@@ -28,7 +28,7 @@ FORMAT = 2
 
 _FILES = (
     "prelude blobs lines slots runs jobs log sessions link spending "
-    "pace budgets cache explicit maintenance"
+    "pace budgets batches cache explicit maintenance"
 )
 _CONSTANTS = {"FORMAT": str(FORMAT), **SHARED_WITH_LUA}
 _SCRIPT = "".join(f"local {name} = {value!r}\n" for name, value in _CONSTANTS.items()) + "\n".join(

@@ -42,6 +42,12 @@ holds, can reach another's keys.
     caches:ACCOUNT, cache:HASH, cache-holders:HASH    Gemini's explicit caches; who uses each
     cache-paid:LABEL, cache-strays:ACCOUNT    storage paid in advance; attempts with no record
     cache-demand:HASH, cache-pause:HASH, implicit:MODEL    what the choice of a cache rests on
+    batch:ID                hash: its state, and who tends it; batch-timers says when
+    batch-calls:ID, batch-lines:ID, batch-steps:ID    its calls; their requests; their counts
+    gathering:GROUP, job-batches:ID    the batch that such calls join; those that hold a job's calls
+    tier-waits              runs that wait for flex, or for room in a batch, by the client's clock
+    tier-stats:ENDPOINT, tier-rounds:AGENT, tier-company:HASH    what the choice of a tier rests on
+    tiers-told:ID           the choices that a job has reported
     count:NAME              counters for metrics
     celery:*                the broker and the chords
 """

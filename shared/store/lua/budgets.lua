@@ -157,6 +157,7 @@ function ops.settle(a)
   if a.answered then call('DEL', key('outage', a.answered)) end
   local held = take_reservation(a.id) or take_back_estimate(a.id, a.minute)
   if not held then return false end
+  held.tier = a.tier
   if a.pace then ops.pace_answered(a.pace) end
   if not a.answered then call('DEL', key('partial', held.run)) end
   charge(held, a.amounts, a.counters, a.minute)

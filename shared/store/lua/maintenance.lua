@@ -103,7 +103,8 @@ end
 
 -- A full Redis refuses a script at its first write, unless that write frees memory. So no new
 -- job, run, wave or paid call begins, while what was paid for is stored and deletion works.
-local BEGINS_WORK = {admit = 1, reopen_job = 1, begin_advance = 1, claim = 1, reserve = 1}
+local BEGINS_WORK = {admit = 1, reopen_job = 1, begin_advance = 1, claim = 1, reserve = 1,
+  join_batch = 1}
 
 local requests, results = cmsgpack.unpack(ARGV[1]), {}
 -- In every batch, since a later release may migrate the store while this one is still running.

@@ -107,6 +107,7 @@ def _creation(
             setup=Setup(role_in_message=moves_role, allowed_tools=pinned.allowed_tools),
             share=digest(stored[agent.name], *shared) if has_siblings else "",
             item=parent.item,
+            schedule=parent.schedule,
             parent=parent.id,
             inherited=lineage(parent, session.agent),
         )
