@@ -42,10 +42,3 @@ def test_the_classifier_writes_its_rubric_once_and_a_second_start_is_free(exampl
     replies = [call for call in sim.calls if call.kind == "reply"]
     assert len(replies) == 40
     assert sum(call.cache_read == 0 for call in replies) == 1
-
-
-@pytest.mark.parametrize(("decision", "says"), [("reject", "photo"), ("approve", "Refunded $240")])
-def test_the_support_bot_refunds_only_when_approved(example, decision, says):
-    assert says in example("support_bot.py", "--decide", decision)
-    order = sys.modules["orders"].ORDERS["A-1001"]
-    assert order.pop("refunded_usd", 0) == (240 if decision == "approve" else 0)

@@ -1,0 +1,1 @@
+from support.browser import browser, open_page  # noqa: F401
