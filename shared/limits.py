@@ -25,11 +25,9 @@ LOOP_ROUNDS = 100
 YIELDED_VALUES = 1_000_000
 DELEGATION_DEPTH = 5
 DELEGATION_WIDTH = 50
+DUE_SECONDS = 365 * 86_400
 
 
 def require_within(what: str, size: int, limit: int) -> None:
     if size > limit:
         raise LimitExceeded(f"Too many {what}: {size:,}, and the limit is {limit:,}.")
-
-
-DUE_SECONDS = 365 * 86_400

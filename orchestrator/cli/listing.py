@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from warmfront.orchestrator.cli import origin, terminal
+from warmfront.orchestrator.cli.due import describe_batches
 from warmfront.orchestrator.cli.following import describe_pending
 from warmfront.orchestrator.cli.lookup import (
     find_job,
@@ -66,6 +67,8 @@ def show_job(id: str, step: str | None, *, as_json: bool) -> None:
             "status": status,
             "submitted": terminal.moment(record.created_at),
             "took": record.ended_at and f"{record.ended_at - record.created_at:,.1f} s",
+            "due": spec.due and terminal.moment(spec.due.at),
+            "batches": describe_batches(client.store.batches.of_job(job.id)),
             "session": spec.session,
             "tenant": spec.tenant,
             "labels": ", ".join(

@@ -65,6 +65,7 @@ def record_json(client: Client, record: JobRecord) -> dict[str, Any]:
         "stopped": is_stopped(client, record),
         "created_at": record.created_at,
         "ended_at": record.ended_at,
+        "due_at": spec.due and spec.due.at,
         "failure": record.failure,
         "usage": ledger.total(record.spending),
     }
@@ -86,6 +87,7 @@ def job_json(client: Client, job: Job, result: Result) -> dict[str, Any]:
         "text": result.text,
         "data": _plain(result.data),
         "steps": steps,
+        "batches": client.store.batches.of_job(job.id),
         "approvals": [structs.asdict(approval) for approval in job.approvals()],
     }
 

@@ -34,6 +34,7 @@ def run(
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Fail the job after this long.")
     ] = None,
+    within: options.Within = None,
     key: Annotated[
         str | None,
         typer.Option("--idempotency-key", help="The same key again follows the first job."),
@@ -51,6 +52,7 @@ def run(
         "tenant": tenant,
         "priority": priority,
         "timeout_seconds": timeout,
+        "finish_within_seconds": options.seconds_in(within),
         "idempotency_key": key,
     }
     job_options = {

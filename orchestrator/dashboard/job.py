@@ -19,6 +19,7 @@ from warmfront.shared.store import Store, ledger
 from warmfront.shared.store.browse import Browser
 from warmfront.shared.store.jobs import JobRecord
 from warmfront.shared.store.runs import RunRecord
+from warmfront.shared.tiers.choice import EXPLANATIONS
 
 STEPS_PER_PAGE = 60
 RUNS_PER_STEP = 12
@@ -26,6 +27,7 @@ RUNS_PER_PAGE = 120
 DELEGATED_PER_PAGE = 100
 BREAKS_SHOWN = 20
 APPROVALS_SHOWN = 20
+CHOICES_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,9 @@ def job(store: Store, query: Query, job: str) -> dict[str, Any]:
         "breaks": breaks,
         "approval_count": len(approvals),
         "approvals": approvals[:APPROVALS_SHOWN],
+        "batches": store.batches.of_job(job) if record.spec.due else [],
+        "choices": store.batches.choices(job)[-CHOICES_SHOWN:] if record.spec.due else [],
+        "explanations": EXPLANATIONS,
         "lacks_worker": record.status == "running" and not store.workers.live(record.queue),
     }
 

@@ -65,6 +65,7 @@ def describe_tokens(read: float, written: float, uncached: float) -> str:
 def describe_call(event: Event) -> str:
     data, tokens = event.data, tokens_of(event)
     name = CALL_NAMES.get(data.get("kind", ""), "Call")
+    name += {"batch": ", in a batch", "flex": ", on flex"}.get(data.get("tier", ""), "")
     if event.type != "model.request.completed":
         return f"{name} failed\n{data.get('error', 'Its worker died.')}"
     prompt = describe_tokens(tokens.read, tokens.written, tokens.uncached)

@@ -129,6 +129,11 @@ class Batches:
         """Publishes the event, the first time that the job makes this choice."""
         self._db.one("tell_choice", job=job, choice=choice, event=pack(event))
 
+    def choices(self, job: str) -> list[Event]:
+        """The job's `tier.chosen` events, for a week after the last."""
+        told = (unpack(one, Event) for one in self._db.command("HVALS", key("tiers-told", job)))
+        return sorted(told, key=lambda event: event.at)
+
     def of_job(self, job: str) -> list[BatchProgress]:
         """Oldest first."""
         ids = [batch.decode() for batch in self._db.command("SMEMBERS", key("job-batches", job))]

@@ -123,7 +123,7 @@ end
 
 function ops.tell_choice(a)
   local told = key('tiers-told', a.job)
-  if call('SADD', told, a.choice) == 1 then publish(a.job, nil, a.event) end
+  if call('HSETNX', told, a.choice, a.event) == 1 then publish(a.job, nil, a.event) end
   call('PEXPIRE', told, TIER_NEWS_MS)
 end
 

@@ -1,0 +1,1 @@
+"""The likely bill of a job, before it is submitted."""
