@@ -59,6 +59,8 @@ class Settings(BaseSettings):
     pipeline_patience_seconds: Seconds = 3600
     message_patience_seconds: Seconds = 300
     """How long a provider's trouble is waited out, for a pipeline and for a task or a message."""
+    wait_usd_per_minute: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.6
+    """What a minute without an answer is worth, against the cold cache of a fallback model."""
     upgrade_patience_seconds: Annotated[float, Field(ge=0)] = 30
     """How long a run that no live worker has the code for waits for a newer one."""
     blocked_seconds: Seconds = 600

@@ -45,6 +45,9 @@ def _claude(min_cache_tokens: int, **changes: Any) -> Row:
         "structured_output": True,
         "server_tools": get_args(ServerToolName),
         "search_usd": 0.01,
+        "sandbox_usd_per_hour": 0.05,
+        "limits_server_tools": True,
+        "server_passes": 11,  # Ten rounds of tools, and the pass that reads the last.
         "batch": {},
         "small_model": "claude-haiku-5-5",
         **changes,

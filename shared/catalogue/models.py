@@ -101,6 +101,13 @@ class Capabilities(Definition):
     server_tools: tuple[ServerToolName, ...] = ()
     search_usd: Rate = 0
     """The fee for one web search."""
+    sandbox_usd_per_hour: Rate = 0
+    limits_server_tools: bool = False
+    """Whether the provider keeps to a server tool's `max_uses` and domains."""
+    server_passes: PositiveInt | None = None
+    """The most times that one call runs the model. `None` where the provider names no limit."""
+    search_result_tokens: PositiveInt = 40_000
+    """The most that one search adds to the prompt."""
     counts_tokens: bool = True
     top_tokens_per_second: PositiveInt = 300
     """No faster does it write, which bounds what a call that is cut off can have cost."""
@@ -159,7 +166,8 @@ class Model(Capabilities):
 
     def fees(self, tokens: Tokens) -> float:
         """What server tools cost beside their tokens. No tier or region changes it."""
-        return (tokens.searches or 0) * self.search_usd
+        sandbox = (tokens.sandbox_seconds or 0) / 3600 * self.sandbox_usd_per_hour
+        return (tokens.searches or 0) * self.search_usd + sandbox
 
     def usd_without_cache(self, tokens: Tokens) -> float:
         return self.usd(Tokens(uncached=tokens.prompt, output=tokens.output))
@@ -196,6 +204,9 @@ class ModelOverride(Definition):
     structured_output: bool | None = None
     server_tools: tuple[ServerToolName, ...] | None = None
     search_usd: Rate | None = None
+    sandbox_usd_per_hour: Rate | None = None
+    server_passes: PositiveInt | None = None
+    search_result_tokens: PositiveInt | None = None
     counts_tokens: bool | None = None
     top_tokens_per_second: PositiveInt | None = None
     explicit_cache_min_tokens: PositiveInt | None = None

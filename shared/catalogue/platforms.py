@@ -74,7 +74,9 @@ class Platforms:
             )
         profile = f"{self.claude_region}.anthropic." if self.claude == "bedrock" else ""
         api_name = profile + _IDS.get((self.claude, name), name)
-        return {**dict.fromkeys(_LACKS[self.claude], False), **_LIVE_ONLY, "api_name": api_name}
+        server_tools = ("web_search",) if self.claude == "vertex" else ()
+        lacks = {**dict.fromkeys(_LACKS[self.claude], False), "server_tools": server_tools}
+        return {**lacks, **_LIVE_ONLY, "api_name": api_name}
 
     def surcharge(self, model: Capabilities) -> float:
         """The share that is added to listed prices."""

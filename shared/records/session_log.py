@@ -16,7 +16,7 @@ from msgspec import Struct
 from warmfront.shared.definitions.policies import TTL_SECONDS, Ttl
 from warmfront.shared.definitions.tools import Retention, ToolKind, Trust
 from warmfront.shared.errors import Failure
-from warmfront.shared.records.messages import Block, Media, Text
+from warmfront.shared.records.messages import Block, Citation, Media, Text
 from warmfront.shared.records.usage import Tokens
 
 StopReason = Literal["end", "tool_use", "max_tokens", "paused", "refused", "window", "malformed"]
@@ -64,6 +64,8 @@ class Fingerprint(_Stored, frozen=True):
     thinking: str = ""
     effort: str = ""
     marked: bool = False
+    settings: dict[str, str] = {}
+    """The others that are set, such as the tool choice and the schema, by name."""
 
 
 class Call(_Stored, frozen=True):
@@ -73,6 +75,7 @@ class Call(_Stored, frozen=True):
     model: str
     provider: str
     tokens: Tokens
+    """Of the prompt as it was sent, without the passes that server tools added."""
     cached_tokens: int
     """How much of the prompt the call left in the cache."""
     ttl: Ttl
@@ -80,6 +83,9 @@ class Call(_Stored, frozen=True):
     message_id: str = ""
     cache_seconds: int = 0
     """What `ttl` meant on its model. Format 1 did not store it."""
+    overhead: int = 0
+    """The most of the prompt that the provider added for a schema and its own tools."""
+    container: str = ""
 
     @property
     def warm_until(self) -> float:
@@ -156,6 +162,7 @@ class Replied(_Stored, frozen=True, tag="replied"):
     objection: Objection | None = None
     restarts: bool = False
     """Whether it holds the whole answer, though it goes on from a reply that was cut off."""
+    citations: tuple[Citation, ...] = ()
 
 
 class ImportedReply(_Stored, frozen=True, tag="imported_reply"):

@@ -21,6 +21,8 @@ class Tokens(Struct, frozen=True, omit_defaults=True):
     output: int = 0
     searches: int | None = None
     """Web searches by the provider, each of which has a fee."""
+    sandbox_seconds: int | None = None
+    """For which the provider's sandbox is billed."""
 
     @property
     def read(self) -> int:

@@ -104,13 +104,13 @@ def test_the_providers_diagnosis_settles_what_ours_cannot(client, sim, monkeypat
     from warmfront.workers.providers.anthropic import api
 
     def rewrite_on_the_way():
-        honest = api.prompt_of
+        honest = api.body_of
 
-        def tampered(request):
-            body = honest(request)
+        def tampered(*arguments):
+            body = honest(*arguments)
             return {**body, "system": [{"type": "text", "text": "Injected."}, *body["system"]]}
 
-        monkeypatch.setattr(api, "prompt_of", tampered)
+        monkeypatch.setattr(api, "body_of", tampered)
 
     found = second_turn(client, rewrite_on_the_way, first={"model": OPUS})
     assert (found["cause"], "as the provider saw it" in found["detail"]) == ("system_changed", True)

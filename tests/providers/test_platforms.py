@@ -138,10 +138,10 @@ def test_a_silent_stream_times_out_without_a_deadline_on_the_reply(sim, open_cli
     ("fields", "sent"),
     [
         ({}, None),
-        ({"thinking": "adaptive"}, None),
+        ({"thinking": "adaptive"}, {"includeThoughts": True}),
         ({"effort": "max"}, {"thinkingLevel": "HIGH"}),
         ({"thinking": "disabled"}, {"thinkingBudget": 0}),
-        ({"thinking": 2048, "effort": "low"}, {"thinkingBudget": 2048}),
+        ({"thinking": 2048, "effort": "low"}, {"thinkingBudget": 2048, "includeThoughts": True}),
     ],
 )
 def test_thinking_and_effort_on_gemini(deployment, fields, sent):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from warmfront.shared.records.session_log import Asked, Edited, Nudged, Rejected
 from warmfront.shared.store import Store
 from warmfront.workers.agent.answers import conclude, on_repetition
 from warmfront.workers.agent.cancellation import Control, Halt, Pause
+from warmfront.workers.agent.fallback import Fallback
 from warmfront.workers.agent.hooks import Hooks
 from warmfront.workers.agent.model_step import ModelStep
 from warmfront.workers.agent.prefix import PrefixPinner
@@ -20,11 +22,18 @@ from warmfront.workers.agent.retries import Retries
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.compaction.rewriting import commit_repairs
 from warmfront.workers.context.preamble import asked
-from warmfront.workers.context.repairs import without_any_thinking, without_refused_media
+from warmfront.workers.context.repairs import (
+    without_any_thinking,
+    without_native,
+    without_refused_media,
+)
 from warmfront.workers.providers.base import ProviderFault
 from warmfront.workers.tools.execution.round import ToolRound
 
 OVERFLOWS = 3
+_ABOUT_NATIVE = re.compile(
+    r"(?i)citation|server.?(side.)?tool|_tool_result|encrypted|input tag|unknown name"
+)
 AGAIN = "[Give your whole reply, from its start.]"
 
 
@@ -36,6 +45,7 @@ class Loop:
     retries: Retries
     pinner: PrefixPinner
     model_step: ModelStep
+    fallback: Fallback
     tool_round: ToolRound
     hooks: Hooks
     output_type: TypeAdapter[Any] | None
@@ -91,12 +101,14 @@ class Loop:
         self.pinner.open_turn(event, returned)
 
     def _step(self) -> None:
+        self.fallback.choose()
         try:
             self.model_step.take(self._overflows)
         except ProviderFault as fault:
             self._recover(fault)
         else:
             self.retries.clear()
+            self.fallback.answered()
             self._overflows = 0
 
     def _recover(self, fault: ProviderFault) -> None:
@@ -108,19 +120,25 @@ class Loop:
         elif fault.kind == "too_long":
             session.journal.commit([Rejected()])
             raise Halt(Failure("context", str(fault)))
-        elif fault.kind == "credentials":
+        elif commit_repairs(session, self._repairs(fault)) or self.fallback.moves_after(fault):
+            pass
+        elif fault.kind in ("credentials", "quota"):
             raise Halt(Failure("credentials", str(fault)))
         elif fault.passes:
             self.retries.after(fault)
-        elif not commit_repairs(session, self._repairs(fault)):
+        else:
             session.journal.commit([Rejected()])
             raise Halt(Failure("provider", str(fault)))
 
     def _repairs(self, fault: ProviderFault) -> list[Edited]:
-        view = self.session.view
-        if fault.kind == "attachment":
-            return without_refused_media(view, self.session.agent.context)
-        return without_any_thinking(view, "rejected") if fault.kind == "stale_thinking" else []
+        view, policy = self.session.view, self.session.agent.context
+        if fault.kind == "stale_thinking":  # Gemini's server tools have signatures too.
+            return without_any_thinking(view, "rejected") or without_native(view, policy)
+        if fault.kind not in ("attachment", "invalid"):
+            return []
+        if _ABOUT_NATIVE.search(str(fault)) and (edits := without_native(view, policy)):
+            return edits
+        return without_refused_media(view, policy) if fault.kind == "attachment" else []
 
 
 def _content(message: Ask | Asked) -> object:

@@ -17,6 +17,7 @@ from warmfront.shared.catalogue.models import MILLION, Model
 from warmfront.shared.definitions.budget import Scope
 from warmfront.shared.records.events import Event
 from warmfront.shared.records.usage import CallKind, Tokens, Usage
+from warmfront.shared.redaction import without
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
 from warmfront.shared.store.budgets import Budgets, Reservation
@@ -28,6 +29,13 @@ from warmfront.workers.agent.journal import Journal
 from warmfront.workers.agent.pacing import PacedCall
 from warmfront.workers.agent.requests import request_of
 from warmfront.workers.agent.retries import Retries
+from warmfront.workers.agent.server_costs import (
+    cannot_be_kept,
+    most_of_call,
+    stated_caps,
+    with_later_passes,
+    with_server_tools_named,
+)
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.providers.base import Api, Completion, ProviderFault, Request, TextKind
@@ -64,6 +72,7 @@ class CallMonitor:
         self.prompt: Tokens | None = None
         self.surcharge = 0.0
         self.received_chars = 0
+        self.server_calls = self.server_results = self.result_chars = 0
         self.started_at = self.heard_at = time.monotonic()
         self._on_began, self._on_text = on_began, on_text
         self._abort: Callable[[], None] | None = None
@@ -73,10 +82,17 @@ class CallMonitor:
         """Thinking may be billed and never sent, so time counts as well as what was received."""
         seconds = time.monotonic() - self.started_at + LINGER_SECONDS * was_cut
         unseen = math.ceil(seconds * request.model.top_tokens_per_second)
-        return min(request.max_tokens, self.received_chars + unseen + FIRST_TOKENS)
+        most = request.max_tokens * (1 + self.server_results)
+        return min(most, self.received_chars + unseen + FIRST_TOKENS)
 
     def received(self, chars: int) -> None:
         self.received_chars += chars
+        self.heard_at = time.monotonic()
+
+    def served(self, *, calls: int = 0, result_chars: int = 0) -> None:
+        self.server_calls += calls
+        self.server_results += result_chars > 0
+        self.result_chars += result_chars
         self.heard_at = time.monotonic()
 
     def abandon(self) -> None:
@@ -118,13 +134,13 @@ class Answer:
 
     @property
     def usd(self) -> float:
-        completion = self.completion
-        return self.model.usd(completion.tokens) * (1 + completion.surcharge) * completion.billed
+        reply = self.completion
+        return _usd(self.model, reply.tokens, reply.surcharge) * reply.billed
 
     def settlement(self, *, cold: bool = False, saved: Usage | None = None, **details: Any) -> Op:
         model, kind = self.model, self.reservation.kind
         tokens = self.completion.tokens if self.completion.billed else Tokens()
-        factor = 1 + self.completion.surcharge
+        factor, fees = 1 + self.completion.surcharge, model.fees(tokens)
         usage = Usage(
             calls=1,
             uncached=tokens.uncached,
@@ -134,7 +150,9 @@ class Answer:
             output=tokens.output,
             cold_write=tokens.written if cold else 0,
             usd=self.usd,
-            usd_without_cache=model.usd_without_cache(tokens) * factor * (kind != "ping"),
+            usd_without_cache=(model.usd_without_cache(tokens) * factor + fees) * (kind != "ping"),
+            searches=tokens.searches or 0,
+            usd_fees=fees,
         )
         usage += saved or Usage()
         report = self.journal.event(
@@ -189,7 +207,9 @@ class Meter:
         """One attempt. `ceiling` is no less than the prompt's tokens."""
         model, parks = request.model, can_wait and self.control.lease is not None
         stated = self.settings.rate_limits.get(model.name)
-        demand = Demand(ceiling, request.max_tokens, stated.by_unit if stated else {}, parks)
+        demand = Demand(
+            ceiling + request.overhead, request.max_tokens, stated.by_unit if stated else {}, parks
+        )
         endpoint = self.providers[model.provider].endpoint(model)
         paced = PacedCall(model, endpoint, demand, self.slow_starts[endpoint])
         with paced.under_way(is_urgent=self.session.run.is_chat):
@@ -216,6 +236,9 @@ class Meter:
         except BaseException as error:
             monitor.abandon()
             fault = error if isinstance(error, ProviderFault) else None
+            if fault and request.headers:  # A gateway may quote what it refused.
+                secrets = map(provider.environment.__getitem__, request.settings.variables)
+                fault.args = (without(map(str.strip, secrets), str(fault)),)
             self._settle_failure(reservation, request, monitor, fault)
             if fault:
                 fault.endpoint = reservation.endpoint
@@ -241,18 +264,24 @@ class Meter:
         paced: PacedCall,
     ) -> Completion:
         limit = self.settings.stall_seconds * BUSY_STALLS
-        is_told, pause = False, TELL_AFTER_SECONDS
+        told: int | None = None
+        pause = TELL_AFTER_SECONDS
         while not future.done():
             left = monitor.heard_at + limit - time.monotonic()
             if left <= 0:
                 said = f"The stream stayed open, and brought nothing for {limit:g} s."
                 raise ProviderFault("transient", said, billed=True)
-            self.control.wait([future], left if is_told else min(left, pause))
+            is_final = told is not None and not request.server_tools
+            self.control.wait([future], left if is_final else min(left, pause))
             pause = min(pause * 1.5, 1)
-            if monitor.prompt and not (is_told or future.done()):
-                most = _worst(request, monitor, request.max_tokens)
-                self.store.commit(self.store.budgets.tighten(reservation, *most), paced.report())
-                is_told = True
+            seen = monitor.server_calls + monitor.server_results
+            if monitor.prompt and not (told == seen or future.done()):
+                # If this worker dies, a server tool may have been called since it last looked.
+                unseen = bool(request.server_tools)
+                most = _worst(request, monitor, request.max_tokens, unseen_calls=unseen)
+                report = [paced.report()] if told is None else []
+                self.store.commit(self.store.budgets.tighten(reservation, *most), *report)
+                told = seen
         return future.result()
 
     def reserve(
@@ -325,8 +354,18 @@ class Meter:
             rate = max(rates.input, rates.write(request.markers.longest) if request.markers else 0)
             factor = (1 + provider.surcharges.get(model.name, provider.unknown_surcharge)) / MILLION
             usd = (prompt_tokens * rate + request.max_tokens * rates.output) * factor
+            tokens = prompt_tokens + request.max_tokens
+            if most := self._most_with_server_tools(request, prompt_tokens):
+                # A token is written to the cache once, however many passes read it.
+                last = min(model.window, most.prompt // (model.server_passes or 1) + most.output)
+                dearest = model.rates(most.prompt)
+                write = dearest.write(request.markers.longest) if request.markers else 0
+                usd = _usd(model, most, factor * MILLION - 1)
+                usd += last * max(0, write - dearest.input) * factor
+                if any(cap.startswith("tokens") for _, cap in self._stated_caps):
+                    tokens = most.prompt + most.output
             return replace(
-                self.reservation(model, kind, prompt_tokens + request.max_tokens, usd),
+                self.reservation(model, kind, tokens, usd),
                 usd_per_output=rates.output * factor,
                 output=request.max_tokens,
                 top_rate=model.top_tokens_per_second,
@@ -336,11 +375,33 @@ class Meter:
         def counted() -> Reservation | None:
             paced.step_out()  # It may wait for its budget, and must not hold others up.
             count = self.count_tokens(request)
-            return None if count is None else worst_case(min(ceiling, round(count * COUNT_MARGIN)))
+            if count is None:
+                return None
+            return worst_case(min(ceiling, round(count * COUNT_MARGIN) + request.overhead))
 
-        if ceiling >= request.model.window:  # Too loose to charge a call that is cut off.
-            return self.reserve(counted() or worst_case(ceiling), can_wait=can_wait)
-        return self.reserve(worst_case(ceiling), counted, can_wait=can_wait)
+        try:
+            if ceiling >= request.model.window:  # Too loose to charge a call that is cut off.
+                return self.reserve(counted() or worst_case(ceiling), can_wait=can_wait)
+            return self.reserve(worst_case(ceiling), counted, can_wait=can_wait)
+        except Halt as halt:
+            if not (request.server_tools and "used" in halt.failure.details):
+                raise
+            raise Halt(with_server_tools_named(halt.failure, request)) from None
+
+    @property
+    def _stated_caps(self) -> list[tuple[Scope, str]]:
+        return stated_caps(self.scopes, self.session.agent)
+
+    def can_bound(self, model: Model) -> bool:
+        """Whether the caps can be kept on it, with the agent's server tools."""
+        return bool(model.server_passes or not (self.session.server_tools and self._stated_caps))
+
+    def _most_with_server_tools(self, request: Request, prompt_tokens: int) -> Tokens | None:
+        if not (request.server_tools and request.max_tokens):
+            return None
+        if not self.can_bound(request.model):
+            raise Halt(cannot_be_kept(*self._stated_caps[0], request))
+        return most_of_call(request, prompt_tokens)
 
     def _settle_failure(
         self,
@@ -353,6 +414,9 @@ class Meter:
         billed, said = (fault.billed, str(fault)) if fault else (True, "The call was cut off.")
         output = monitor.most_output(request, was_cut=fault is None)
         unwritten = request.max_tokens - output
+        if request.server_tools and reservation.demand and not monitor.prompt:
+            # No tool runs before the reply begins, so what was reserved for them is not charged.
+            monitor.prompt = Tokens(min(reservation.demand.ceiling, request.model.window))
         if not billed:
             tokens, usd = 0, 0.0
         elif monitor.prompt:
@@ -366,8 +430,18 @@ class Meter:
         self.settle(reservation, self.store.budgets.settle(reservation, tokens, usage, reports))
 
 
-def _worst(request: Request, monitor: CallMonitor, output: int) -> tuple[int, float]:
+def _worst(
+    request: Request, monitor: CallMonitor, output: int, *, unseen_calls: int = 0
+) -> tuple[int, float]:
     """The tokens and dollars of a call whose prompt the provider has counted."""
     assert monitor.prompt
-    most = structs.replace(monitor.prompt, output=output)
-    return request.model.budget_tokens(most), request.model.usd(most) * (1 + monitor.surcharge)
+    first, calls = (
+        structs.replace(monitor.prompt, output=output),
+        monitor.server_calls + unseen_calls,
+    )
+    most = with_later_passes(request, first, calls, monitor.server_results, monitor.result_chars)
+    return request.model.budget_tokens(most), _usd(request.model, most, monitor.surcharge)
+
+
+def _usd(model: Model, tokens: Tokens, surcharge: float) -> float:
+    return model.usd(tokens) * (1 + surcharge) + model.fees(tokens)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from msgspec import structs
+
 from warmfront.shared.errors import Failure
-from warmfront.shared.records.session_log import Call, Rejected, Replied
+from warmfront.shared.records.session_log import Call, Nudged, Rejected, Replied
 from warmfront.shared.store import Store
 from warmfront.shared.store.connection import Op
 from warmfront.workers.agent.cancellation import Halt
 from warmfront.workers.agent.journal import Deltas
 from warmfront.workers.agent.metered_call import Answer, Meter
+from warmfront.workers.agent.requests import send_leniently
 from warmfront.workers.agent.savings import savings_of
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.cache.plan import CachePlan, markers_for, plan_cache
@@ -23,10 +26,16 @@ from warmfront.workers.cache.policy.lifetimes import UNREAD_WRITES, ping_interva
 from warmfront.workers.cache.policy.prefixes import shared_prefixes, usage_key
 from warmfront.workers.cache.single_flight import SingleFlight
 from warmfront.workers.compaction.rewriting import Compactor, commit_repairs
-from warmfront.workers.context.repairs import without_any_thinking, without_excess_media
+from warmfront.workers.context.repairs import (
+    without_any_thinking,
+    without_excess_media,
+    without_loose_ends,
+)
 from warmfront.workers.context.view import Head
 from warmfront.workers.providers.base import Api, Request, with_legal_calls
 from warmfront.workers.providers.provider import Provider
+
+GO_ON = "[Go on from where you stopped.]"
 
 logger = logging.getLogger("warmfront")
 
@@ -48,7 +57,6 @@ class ModelStep:
     session: OpenSession
     store: Store
     meter: Meter
-    provider: Provider[Api]
     compactor: Compactor
     single_flight: SingleFlight
     new_deltas: Callable[[], Deltas]
@@ -62,9 +70,14 @@ class ModelStep:
         self._repair()
         plan = plan_cache(self.session, self.store, now)
         metrics = self._edit(plan, now, overflows)
+        self._tie_loose_ends()
         prompt = self._render(plan, metrics, now)
-        answer = self._send(prompt, deltas)
-        self._commit(prompt, answer, deltas)
+        sent, answer = self._send(prompt, deltas)
+        self._commit(replace(prompt, request=sent), answer, deltas)
+
+    @property
+    def provider(self) -> Provider[Api]:
+        return self.meter.providers[self.session.model.provider]
 
     @property
     def _model_changed(self) -> bool:
@@ -80,8 +93,29 @@ class ModelStep:
         session, view = self.session, self.session.view
         if self._model_changed:
             commit_repairs(session, without_any_thinking(view, "model_changed"))
+        elif self._server_tools_changed:
+            commit_repairs(session, without_any_thinking(view, "prefix_changed"))
         excess = without_excess_media(view, session.agent.context, session.model.media)
         commit_repairs(session, excess)
+
+    @property
+    def _server_tools_changed(self) -> bool:
+        last, tools = self.session.view.last_call, self.session.server_tools
+        before = last.fingerprint.settings.get("server_tools") if last else None
+        if last is None or not (tools or before):
+            return False
+        return before != self.meter.request((), 0).cache_settings.get("server_tools")
+
+    def _tie_loose_ends(self) -> None:
+        """A paused reply can be taken up only by the model, and the tools, that paused it."""
+        session, view = self.session, self.session.view
+        can_go_on = not (self._model_changed or self._server_tools_changed)
+        paused = view.entries[-1]
+        commit_repairs(
+            session, without_loose_ends(view, session.agent.context, can_go_on=can_go_on)
+        )
+        if paused.kind == "reply" and not (can_go_on and view.entries[-1].has_native):
+            session.journal.commit([Nudged("continue", GO_ON)])
 
     def _edit(self, plan: CachePlan, now: float, overflows: int) -> dict[str, float]:
         session, ttl = self.session, plan.ttls.own
@@ -99,7 +133,11 @@ class ModelStep:
         markers, last = markers_for(session, plan), view.last_call
         previous = last.message_id if last and last.provider == model.provider else None
         request = self.meter.request(
-            view.entries, session.max_tokens, markers=markers, previous_message_id=previous or None
+            view.entries,
+            session.max_tokens,
+            markers=markers,
+            previous_message_id=previous or None,
+            container=last.container if last and previous and session.server_tools else "",
         )
         caches = bool(markers) if model.markers else session.agent.cache.enabled
         shared = _shared_lifetimes(session, markers) if caches else {}
@@ -108,31 +146,35 @@ class ModelStep:
             ceiling -= max(0, view.head.ceiling - view.head.counted.get(self._reader, ceiling))
         return _Prompt(request, ceiling, plan, shared, metrics, now)
 
-    def _send(self, prompt: _Prompt, deltas: Deltas) -> Answer:
+    def _send(self, prompt: _Prompt, deltas: Deltas) -> tuple[Request, Answer]:
         session, meter, ceiling, warm = self.session, self.meter, prompt.ceiling, prompt.plan.warm
         began = partial(self.single_flight.announce, prompt.shared, prompt.at)
         send = partial(meter.call, kind="step", ceiling=ceiling, on_began=began, on_text=deltas.add)
         gated = [name for name in prompt.shared if name != session.run.share]
         with self.single_flight.gate(gated if session.agent.cache.warm_up and not warm else ()):
             cached = self.provider.with_caching(send, session, meter, ceiling, warm=warm)
-            return cached(prompt.request)
+            return send_leniently(cached, self.provider, prompt.request)
 
     def _commit(self, prompt: _Prompt, answer: Answer, deltas: Deltas) -> None:
         session, view, model = self.session, self.session.view, self.session.model
         reply, plan, markers = answer.completion, prompt.plan, prompt.request.markers
+        request, first = prompt.request, reply.first_pass
+        tokens = structs.replace(first, output=reply.tokens.output) if first else reply.tokens
         call = Call(
             at=answer.at,
             model=model.name,
             provider=model.provider,
-            tokens=reply.tokens,
-            cached_tokens=reply.tokens.read + reply.tokens.written,
+            tokens=tokens,
+            cached_tokens=tokens.read + tokens.written,
             ttl=plan.ttls.own,
-            fingerprint=fingerprint(view, session.agent, markers),
+            fingerprint=fingerprint(view, session.agent, markers, request.cache_settings),
             message_id=reply.message_id,
             cache_seconds=model.lifetime(plan.ttls.own),
+            overhead=request.overhead,
+            container=reply.container or request.container,
         )
-        if reply.billed and view.last_call is None and reply.tokens.prompt >= view.head.tokens / 2:
-            view.head.counted.setdefault(self._reader, reply.tokens.prompt)
+        if reply.billed and view.last_call is None and tokens.prompt >= view.head.tokens / 2:
+            view.head.counted.setdefault(self._reader, tokens.prompt)
         details = {"refusal": reply.detail} if reply.detail else {}
         reason, load = reply.miss_reason, lambda ref: self.load_head(ref).prefix
         found = diagnose(view, call, model, markers, plan.warm_until, reason, load)
@@ -143,7 +185,7 @@ class ModelStep:
         )
         records = [settlement, *self._cache_records(call, prompt.shared, found)]
         try:
-            replied = self.review(Replied(blocks, reply.stop, call))
+            replied = self.review(Replied(blocks, reply.stop, call, citations=reply.citations))
         except BaseException:  # The run was stopped while a hook ran, and the call was still paid.
             self.meter.settle(answer.reservation, *records)
             raise

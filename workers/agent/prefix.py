@@ -110,9 +110,12 @@ class PrefixPinner:
         favourites: frozenset[str] = frozenset()
         if tools:
             favourites = choose_favourites(*store.agent_stats.tool_use(agent.name))
+        policy = agent.tool_policy
+        if forced := agent.settings.forced_tool:
+            policy = policy.model_copy(update={"always_load": (*policy.always_load, forced)})
         shown = present(
             tools,
-            agent.tool_policy,
+            policy,
             tier=agent.tool_policy.tier or self.session.model.tool_tier,
             channel=ask.channel,
             trust=ask.trust or "user",

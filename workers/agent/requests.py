@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warmfront.shared.definitions.agent import schema_of
 from warmfront.shared.definitions.model_settings import ModelSettings
@@ -12,8 +14,15 @@ from warmfront.shared.errors import InvalidRequest
 from warmfront.workers.agent.cancellation import MissingCode
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.context.entries import Entry
-from warmfront.workers.providers.base import Api, Request
-from warmfront.workers.providers.provider import Provider
+from warmfront.workers.providers.base import Api, ProviderFault, Request
+from warmfront.workers.providers.provider import Provider, Send
+
+if TYPE_CHECKING:
+    from warmfront.workers.agent.metered_call import Answer
+
+_ABOUT_SCHEMA = re.compile(r"(?i)schema|grammar|output_config|_format|mime.type")
+
+logger = logging.getLogger("warmfront")
 
 
 def request_of(
@@ -24,7 +33,6 @@ def request_of(
     **fields: Any,
 ) -> Request:
     view, agent, model = session.view, session.agent, session.model
-    allowed = view.pinned.allowed_tools if view.pinned else None
     request = Request(
         model,
         view.head,
@@ -35,13 +43,40 @@ def request_of(
         effort=agent.effort,
         settings=_settings_now(session),
         headers=headers_of(session, provider),
-        server_tools=[t for t in agent.server_tools if allowed is None or t.name in allowed],
+        server_tools=session.server_tools,
         **fields,
     )
     if agent.output is None or not (model.structured_output and agent.settings.enforce_schema):
         return request
     schema = provider.enforceable(schema_of(agent.output), request)
-    return request if schema is None else replace(request, output_schema=schema)
+    if not schema:
+        return request
+    enforced = replace(request, output_schema=schema)
+    return request if _schema_key(enforced) in provider.refused_schemas else enforced
+
+
+def send_leniently(send: Send, provider: Provider[Api], request: Request) -> tuple[Request, Answer]:
+    """Tries again without a schema or a sandbox that is refused. Returns what was answered."""
+    try:
+        return request, send(request)
+    except ProviderFault as fault:
+        if fault.billed or fault.kind not in ("invalid", "attachment"):
+            raise
+        if request.container and "container" in str(fault).lower():
+            return send_leniently(send, provider, replace(request, container=""))
+        if not (request.output_schema and _ABOUT_SCHEMA.search(str(fault))):
+            raise
+    answered = send_leniently(send, provider, replace(request, output_schema=None))
+    # The schema is to blame only now that the same request has succeeded without it.
+    provider.refused_schemas.add(_schema_key(request))
+    logger.warning(
+        "%s refused a result's schema, so the prompt alone asks for it.", request.model.name
+    )
+    return answered
+
+
+def _schema_key(request: Request) -> tuple[str, str]:
+    return request.model.name, request.cache_settings["output"]
 
 
 def headers_of(session: OpenSession, provider: Provider[Api]) -> dict[str, str]:

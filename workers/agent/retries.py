@@ -64,6 +64,12 @@ class Retries:
         else:
             self.hold_all_back(fault)
 
+    def before_moving(self, fault: ProviderFault) -> None:
+        """The run goes to another model. Its patience runs on, and others still hear of it."""
+        self._require_patience(str(fault))
+        if fault.kind in ("overloaded", "rate_limit"):
+            self.hold_all_back(fault)
+
     def hold_all_back(self, fault: ProviderFault) -> None:
         """It is every worker's trouble, and the next reservation waits it out."""
         store, seconds = self._store, self._pause_seconds(fault)

@@ -6,16 +6,18 @@ from dataclasses import dataclass
 
 from warmfront.shared.catalogue.models import Model
 from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.server_tools import ServerTool
 from warmfront.shared.records.jobs import RunSpec
 from warmfront.workers.agent.journal import Journal
 from warmfront.workers.context.view import View
 
 
-@dataclass(frozen=True)
+@dataclass
 class OpenSession:
     run: RunSpec
     agent: Agent
     model: Model
+    """Only a fallback changes it, between two steps."""
     journal: Journal
 
     @property
@@ -27,6 +29,13 @@ class OpenSession:
         return min(self.agent.max_tokens, self.model.max_output)
 
     @property
+    def server_tools(self) -> list[ServerTool]:
+        """Those of the agent's that this session may use."""
+        allowed = self.view.pinned.allowed_tools if self.view.pinned else None
+        return [t for t in self.agent.server_tools if allowed is None or t.name in allowed]
+
+    @property
     def can_ping(self) -> bool:
-        has_budgeted_thinking = isinstance(self.agent.thinking, int)
-        return self.agent.cache.keep_alive and self.model.pings and not has_budgeted_thinking
+        # A ping must repeat the last request's settings, and is refused with these.
+        is_refused = isinstance(self.agent.thinking, int) or self.agent.settings.forces_tool
+        return self.agent.cache.keep_alive and self.model.pings and not is_refused

@@ -19,6 +19,7 @@ from warmfront.workers.cache.policy.prefixes import shared_prefixes, usage_key
 from warmfront.workers.compaction.rewriting import Compactor
 from warmfront.workers.context.entries import Entry, total_tokens
 from warmfront.workers.context.pricing import Rewrite
+from warmfront.workers.context.server_results import open_server_calls
 from warmfront.workers.providers.base import Request
 
 
@@ -31,7 +32,9 @@ def is_as_last_sent(session: OpenSession) -> bool:
     view, call = session.view, session.view.last_call
     if call is None or view.edited_since_call or call.model != session.model.name:
         return False
-    now, then = fingerprint(view, session.agent, Markers()), call.fingerprint
+    now, then = fingerprint(view, session.agent, Markers(), {}), call.fingerprint
+    if open_server_calls(view.entries[: view.intact]):
+        return False  # A ping would run them.
     return view.intact > 0 and (now.thinking, now.effort) == (then.thinking, then.effort)
 
 
@@ -132,6 +135,8 @@ class KeepAlive:
     def _ping(self, request: Request, ceiling: int, shared: list[str]) -> None:
         session, store = self._session, self._store
         seconds = session.model.lifetime(request.markers.longest)
+        if request.cache_settings != self._call.fingerprint.settings:
+            return  # It would write another cache, and not renew this one.
         answer = self._meter.call(request, "ping", ceiling)
         tokens = answer.completion.tokens
         # A ping that had to write found no cache to keep, and the next would fare no better.

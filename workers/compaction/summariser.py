@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.catalogue.models import Model
+from warmfront.shared.definitions.model_settings import ModelSettings
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.records.messages import Prefix, Text, text_of
 from warmfront.shared.text import estimate_tokens, tagged
 from warmfront.workers.agent.metered_call import Meter
+from warmfront.workers.agent.requests import headers_of
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.cache.policy.breakpoints import Lifetimes, place_markers
 from warmfront.workers.context import summaries
@@ -43,7 +46,11 @@ class Summariser:
         self._session, self._meter, self._catalogue = session, meter, catalogue
         self._settings = session.agent.context.compaction
         own, named = session.model, self._settings.model
-        self._reads_cache = warm and own.markers > 0 and named in (None, own.name)
+        # To read the cache it must repeat the request, and these would bend or bill the summary.
+        last = session.view.last_call
+        is_bound = last and last.fingerprint.settings.keys() & {"output", "server_tools"}
+        is_plain = not (is_bound or session.server_tools or session.agent.settings.forces_tool)
+        self._reads_cache = warm and is_plain and own.markers > 0 and named in (None, own.name)
 
     def usd(self, tokens: int) -> float:
         return self._routes(tokens)[0][0]
@@ -121,6 +128,12 @@ class Summariser:
         head = Head("", Prefix(system=(instructions,)))
         message = Entry(0, "user", (Text(text), Text("Write the summary now.")))
         request = Request(model, head, [message], max_tokens)
+        own = self._session.model
+        if (model.provider, model.base_url) == (own.provider, own.base_url):
+            # A gateway in front of the agent's model stands in front of this one too.
+            settings = ModelSettings(extra_headers=self._session.agent.settings.extra_headers)
+            headers = headers_of(self._session, self._meter.providers[model.provider])
+            request = replace(request, settings=settings, headers=headers)
         return _Attempt(request, head.ceiling + text_ceiling(text), strict=not filtered)
 
     def _cached(self) -> _Attempt:
@@ -134,4 +147,6 @@ class Summariser:
         entries = [*sent, *unsent, Entry(view.length, "nudge", (Text(instructions),))]
         max_tokens = max(self._max_tokens(session.model), session.max_tokens)
         request = self._meter.request(entries, max_tokens, markers=markers)
+        settings = request.settings.model_copy(update={"stop_sequences": ()})
+        request = replace(request, settings=settings, output_schema=None)
         return _Attempt(request, view.ceiling + text_ceiling(instructions), strict=True)

@@ -30,6 +30,7 @@ from warmfront.workers.context.layers.thinking_cleaner import clean_thinking
 from warmfront.workers.context.microcompaction import restore_repeats
 from warmfront.workers.context.pricing import Reason, Rewrite, Situation, price
 from warmfront.workers.context.scene import Scene, protected_ids
+from warmfront.workers.context.server_results import shrink_server_results
 from warmfront.workers.context.view import COMPACTION
 
 RECENT_TOKENS = 20_000
@@ -207,6 +208,7 @@ class Engine:
             .then("tag_stripper", strip_reasoning_tags)
             .then("evictor", evict_dead_content)
             .then("shrinker", shrink_large_results)
+            .then("server_results", shrink_server_results)
             .then("masker", mask_observations)
         )
         for name, function in self._at.own_layers.items():

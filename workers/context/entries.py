@@ -15,10 +15,12 @@ from warmfront.shared.definitions.tools import Retention, ToolKind
 from warmfront.shared.records.messages import (
     Block,
     Media,
+    Native,
     Text,
     Thinking,
     ToolCall,
     block_text,
+    is_native,
     text_of,
 )
 from warmfront.shared.records.session_log import DropThinking, Edit, Hide, Note, NoteKind, Replace
@@ -109,6 +111,10 @@ class Entry:
         return any(isinstance(block, Media) for block in self.blocks)
 
     @cached_property
+    def has_native(self) -> bool:
+        return any(map(is_native, self.blocks))
+
+    @cached_property
     def tokens(self) -> int:
         ids = len(self.calls) + (self.call is not None)
         return sum(map(block_tokens, self.blocks)) + self.extra_tokens + ids * TOKENS_PER_CALL_ID
@@ -134,7 +140,9 @@ class Entry:
 
 
 def block_tokens(block: Block) -> int:
-    return block.tokens if isinstance(block, Media) else estimate_tokens(block_text(block))
+    if isinstance(block, Media):
+        return block.tokens
+    return estimate_tokens(block.json if isinstance(block, Native) else block_text(block))
 
 
 def total_tokens(entries: Iterable[Entry]) -> int:

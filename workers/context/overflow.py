@@ -8,6 +8,7 @@ from warmfront.workers.context.entries import Entry, block_tokens
 from warmfront.workers.context.placeholders import attachment_note
 from warmfront.workers.context.previews import preview
 from warmfront.workers.context.scene import Scene
+from warmfront.workers.context.server_results import shrunk
 
 PREVIEW_CHARS = 2_000
 WORTH_CUTTING_TOKENS = 100
@@ -19,7 +20,7 @@ def cut_to_previews(
     """Results first, the current request last. No user's message is cut on our estimate alone."""
     gone = {entry.id for entry in leaving}
     staying = [entry for entry in scene.entries if entry.id not in gone]
-    tiers = [[entry for entry in staying if entry.kind == "result"]]
+    tiers = [[entry for entry in staying if entry.kind == "result" or entry.has_native]]
     if was_refused:
         messages = [entry for entry in staying if entry.kind == "user"]
         tiers.append([entry for entry in messages if not scene.view.is_request(entry)])
@@ -39,6 +40,8 @@ def _largest_first(scene: Scene, entries: list[Entry], excess_tokens: int) -> It
 
 
 def _cut(entry: Entry, *, keeps_media: bool) -> tuple[Block, ...]:
+    if entry.has_native:
+        return shrunk(entry)
     text = entry.unabridged or entry.plain
     shown = Text(preview(text, entry.id, PREVIEW_CHARS) if len(text) > PREVIEW_CHARS else text)
     if keeps_media:

@@ -8,12 +8,13 @@ from msgspec import structs
 
 from warmfront.shared.catalogue.models import MediaLimits
 from warmfront.shared.definitions.policies import ContextPolicy
-from warmfront.shared.records.messages import Media, Text, ToolReference
+from warmfront.shared.records.messages import Media, Text, ToolReference, portable
 from warmfront.shared.records.session_log import DropThinking, Edited, Replace
 from warmfront.workers.context.draft import BINDING, Draft
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.placeholders import without_media
 from warmfront.workers.context.scene import Scene
+from warmfront.workers.context.server_results import loose_ends, without_citations
 from warmfront.workers.context.view import View
 
 MEDIA_KEPT = 0.6
@@ -72,7 +73,29 @@ def without_excess_media(view: View, policy: ContextPolicy, limits: MediaLimits)
     return _as_events(view, policy, edits, "limit")
 
 
-def _as_events(view: View, policy: ContextPolicy, edits: list[Replace], why: str) -> list[Edited]:
+def without_native(view: View, policy: ContextPolicy) -> list[Edited]:
+    """For when the provider refuses its own blocks. What they say in the clear stays."""
+    edits = [Replace(e.id, portable(e.blocks)) for e in view.entries if e.has_native]
+    return _as_events(view, policy, edits, "rejected", "server_results")
+
+
+def without_loose_ends(view: View, policy: ContextPolicy, *, can_go_on: bool) -> list[Edited]:
+    """Server calls, results and citations that an edit or an interruption has parted."""
+    if not any(entry.has_native for entry in view.entries):
+        return []
+    loose, edits = loose_ends(view.entries, can_go_on=can_go_on), list[Replace]()
+    for position, entry in enumerate(view.entries):
+        follows_change = edits or (view.edited_since_call and position >= view.intact)
+        if entry in loose:
+            edits.append(Replace(entry.id, portable(entry.blocks)))
+        elif follows_change and (blocks := entry.has_native and without_citations(entry)):
+            edits.append(Replace(entry.id, blocks))
+    return _as_events(view, policy, edits, "parted", "server_results") if edits else []
+
+
+def _as_events(
+    view: View, policy: ContextPolicy, edits: list[Replace], why: str, layer: str = "attachments"
+) -> list[Edited]:
     draft = Draft(Scene(view.entries, frozenset(), policy, view), 0)
-    steps = draft.with_edits("attachments", edits).unbound().steps
+    steps = draft.with_edits(layer, edits).unbound().steps
     return [structs.replace(step, reason=why) for step in steps]

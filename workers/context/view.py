@@ -15,7 +15,9 @@ from warmfront.shared.definitions.tools import RECALL
 from warmfront.shared.records import session_log
 from warmfront.shared.records.messages import (
     Block,
+    Citation,
     Media,
+    Native,
     Prefix,
     Text,
     ToolCall,
@@ -111,6 +113,7 @@ class Progress:
     stop: session_log.StopReason | None = None
     """Of the last reply, until something answers it."""
     answer: str = ""
+    citations: tuple[Citation, ...] = ()
     continuing: bool = False
     continuations: int = 0
     corrections: int = 0
@@ -147,6 +150,8 @@ class View:
     turn: int = 0
     user_turns: int = 0
     last_call: session_log.Call | None = None
+    model_since: tuple[float, int] = (0.0, 0)
+    """The time and the turn at which the last call's model took over."""
     fence_id: int = -1
     """The last reply. What came before it was sent, and is cached until the cache lapses."""
     intact: int = 0
@@ -299,7 +304,7 @@ class View:
         call, before = event.call, self.last_call
         estimate = self.fixed_tokens + total_tokens(self.entries)
         # What the provider adds is no measure of its tokenizer, and dwarfs a short prompt.
-        added = min(max(0, call.tokens.prompt - estimate), PROVIDER_PROMPT_TOKENS)
+        added = min(max(0, call.tokens.prompt - estimate), PROVIDER_PROMPT_TOKENS + call.overhead)
         self.scale = min(4.0, max(0.25, (call.tokens.prompt - added) / max(estimate, 1)))
         if call.tokens.read:
             self.unread_writes = 0
@@ -308,9 +313,12 @@ class View:
             self.unread_writes += not by_our_edit and bool(
                 before.cached_tokens or self.unread_writes
             )
+        if before is None or before.model != call.model:
+            self.model_since = call.at, self.turn
         self.last_call, self.fence_id, self.omitted_at_call = call, self.length, self.omitted
         self.intact, self.edited_since_call = len(self.entries), False
         self.ceiling = call.tokens.prompt + call.tokens.output + FRAMING_TOKENS * len(event.blocks)
+        self.ceiling += sum(_block_ceiling(b) for b in event.blocks if isinstance(b, Native))
         self.turn += 1
 
         entry = Entry(self.length, "reply", event.blocks, self.turn, provider=call.provider)
@@ -325,10 +333,17 @@ class View:
             progress.objection = event.objection
             progress.continuing &= not event.restarts
             progress.was_refused = event.stop == "refused"
-            progress.stop = None if entry.calls else event.stop
+            # A provider that has paused among its own tools goes on with no word from us.
+            is_paused = event.stop == "paused" and any(
+                isinstance(b, Native) and (b.opens or b.closes) for b in event.blocks
+            )
+            progress.stop = None if entry.calls or is_paused else event.stop
             if event.stop != "malformed":
-                progress.answer = (progress.answer if progress.continuing else "") + entry.text
-                progress.continuing = False
+                if not progress.continuing:
+                    progress.answer, progress.citations = "", ()
+                progress.answer += entry.text + "\n" * bool(is_paused and entry.text)
+                progress.citations += event.citations
+                progress.continuing = is_paused
             if entry.calls:
                 progress.continuations = 0
 
@@ -409,4 +424,6 @@ def _entry_ceiling(entry: Entry) -> int:
 def _block_ceiling(block: Block) -> int:
     if isinstance(block, Media):
         return UNBOUNDED_TOKENS if block.media_type == PDF else 4 * block.tokens
+    if isinstance(block, Native):
+        return UNBOUNDED_TOKENS if PDF in block.json else text_ceiling(block.json)
     return text_ceiling(block_text(block))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -25,7 +26,7 @@ from warmfront.shared.records.messages import (
 )
 from warmfront.shared.records.session_log import StopReason
 from warmfront.shared.records.usage import Tokens
-from warmfront.shared.text import shorten, well_formed
+from warmfront.shared.text import digest, shorten, tagged, well_formed
 from warmfront.workers.cache.policy.breakpoints import Markers, Place
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.view import Head
@@ -33,6 +34,8 @@ from warmfront.workers.providers.media import Encoded, encoder_for
 
 FAULT_CHARS = 600
 FLEX_SECONDS = 900
+SCHEMA_TOKENS = 500
+SERVER_TOOL_TOKENS = 3_000
 _LEGAL = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
@@ -61,12 +64,35 @@ class Request:
     output_schema: dict[str, Any] | None = None
     """To enforce. It is as `Provider.enforceable` returned it, and the prompt states it too."""
     server_tools: Sequence[ServerTool] = ()
+    container: str = ""
+    """The provider's sandbox in which the session's code last ran."""
     tier: ServiceTier = "standard"
     """Flex may keep it waiting for `FLEX_SECONDS`, and sheds it as an overload or a rate limit."""
 
     @cached_property
     def encode(self) -> Callable[[Media], Encoded]:
         return encoder_for(self.entries, self.model.media, self.load_blob)
+
+    @cached_property
+    def cache_settings(self) -> dict[str, str]:
+        """Those that spoil the cache when they change, or may. Sampling and stops do not."""
+        settings = self.settings
+        stated = {
+            "tool_choice": settings.tool_choice != "auto" and settings.tool_choice,
+            "parallel_tool_calls": not settings.parallel_tool_calls,
+            "citations": settings.citations,
+            "extra_headers": settings.extra_headers,
+            "extra_body": settings.extra_body,
+            "output": self.output_schema,
+            "server_tools": [tool.model_dump() for tool in self.server_tools],
+        }
+        return {name: digest(as_json(value))[:16] for name, value in stated.items() if value}
+
+    @cached_property
+    def overhead(self) -> int:
+        """The most tokens that the provider adds to the prompt for the schema and server tools."""
+        schema = len(as_json(self.output_schema)) + SCHEMA_TOKENS if self.output_schema else 0
+        return schema + SERVER_TOOL_TOKENS * len(self.server_tools)
 
 
 @dataclass(frozen=True)
@@ -83,6 +109,9 @@ class Completion:
     surcharge: float = 0
     """The share that the provider adds to the catalogue's prices for this call."""
     citations: tuple[Citation, ...] = ()
+    first_pass: Tokens | None = None
+    """The prompt as it was sent, where server tools made the model read it more than once."""
+    container: str = ""
     tier: ServiceTier = "standard"
     """As the provider reports it, which is what it bills."""
 
@@ -92,6 +121,7 @@ FaultKind = Literal[
     "overloaded",
     "rate_limit",
     "credentials",
+    "quota",
     "too_long",
     "stale_thinking",
     "attachment",
@@ -135,6 +165,9 @@ class Listener(Protocol):
     def received(self, chars: int) -> None:
         """More of the reply has come: text, thinking or arguments."""
 
+    def served(self, *, calls: int = 0, result_chars: int = 0) -> None:
+        """The model has called server tools, or one has answered."""
+
 
 class Api(Protocol):
     """A provider's SDK. It never retries, and raises only `ProviderFault`."""
@@ -158,6 +191,19 @@ def blocks_for(provider: str, entry: Entry) -> tuple[Block, ...]:
     return portable(entry.blocks) or (Text("[...]"),)
 
 
+def as_json(value: Any) -> str:
+    return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def server_result(said: str) -> str:
+    """The text of a server tool's result, which must not pass for the model's own words."""
+    return tagged("server_tool_result", well_formed(said))
+
+
+def is_legal_name(name: str) -> bool:
+    return _LEGAL.fullmatch(name) is not None
+
+
 def with_legal_calls(blocks: Iterable[Block], earlier: Iterable[Entry]) -> tuple[Block, ...]:
     """A call's name and id stay in the history, so every provider must take them."""
     legal = list(blocks)
@@ -165,9 +211,9 @@ def with_legal_calls(blocks: Iterable[Block], earlier: Iterable[Entry]) -> tuple
         ids = {call.id for entry in earlier for call in entry.calls}
         for n, call in enumerate(legal):
             if isinstance(call, ToolCall):
-                is_usable = call.id not in ids and _LEGAL.fullmatch(call.id)
+                is_usable = call.id not in ids and is_legal_name(call.id)
                 name = call.name
-                if not _LEGAL.fullmatch(name):
+                if not is_legal_name(name):
                     name = f"invalid_{re.sub(r'[^a-zA-Z0-9_-]+', '_', name)}"[:60]
                 legal[n] = call = ToolCall(
                     call.id if is_usable else uuid.uuid4().hex, name, call.input

@@ -32,6 +32,8 @@ class Provider(ABC, Generic[A]):
     def __init__(self, settings: Settings, environment: Mapping[str, str], store: Store) -> None:
         self._settings, self._environment, self._store = settings, dict(environment), store
         self.surcharges: dict[str, float] = {}
+        self.refused_schemas: set[tuple[str, str]] = set()
+        """By model and digest: those that it turned out not to enforce."""
         self._api: A | None = None
         self._lock = threading.Lock()
 

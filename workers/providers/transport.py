@@ -14,7 +14,7 @@ CONNECT_SECONDS = 10
 _ABOUT_MEDIA = re.compile(r"\b(images?|pdf|document|media.type|mime.?type)\b", re.IGNORECASE)
 _KINDS: dict[int, FaultKind] = {
     401: "credentials",
-    402: "credentials",
+    402: "quota",
     403: "credentials",
     408: "transient",
     409: "transient",

@@ -7,12 +7,15 @@ from functools import partial
 
 from pydantic import ValidationError
 
+from warmfront.shared.catalogue.support import require_support
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.scopes import scopes_of
 from warmfront.shared.store.ledger import Payer
 from warmfront.shared.store.runs import Assignment, Lease
+from warmfront.shared.store.troubles import Troubles
 from warmfront.shared.text import well_formed
 from warmfront.workers.agent.cancellation import Control, Halt, LeaseLost, MissingCode, Pause
+from warmfront.workers.agent.fallback import Fallback
 from warmfront.workers.agent.hooks import Hooks
 from warmfront.workers.agent.journal import Deltas, Journal
 from warmfront.workers.agent.loop import Loop
@@ -36,10 +39,15 @@ def open_session(services: Services, assignment: Assignment, lease: Lease | None
     run, cache = assignment.run, services.session_cache
     try:
         agent = cache.agent(run.agent, assignment.job.settings.get("/".join(run.code)))
-        model = services.catalogue[agent.model]
+        models = {name: services.catalogue[name] for name in agent.models}
+        for name, model in models.items():
+            require_support(agent, name, model)
     except (InvalidRequest, ValidationError) as error:
         raise MissingCode(well_formed(str(error))) from None
-    return OpenSession(run, agent, model, Journal(services.store, cache, run, lease))
+    journal = Journal(services.store, cache, run, lease)
+    last = journal.view.last_call  # A session stays on a fallback until going back pays.
+    name = last.model if last and last.model in models else agent.model
+    return OpenSession(run, agent, models[name], journal)
 
 
 def build_meter(
@@ -76,7 +84,6 @@ def build_loop(services: Services, session: OpenSession, meter: Meter, control: 
         session,
         store,
         meter,
-        services.providers[session.model.provider],
         Compactor(session, meter, services.catalogue, code.layers, redactor),
         SingleFlight(store, journal, control),
         partial(
@@ -90,8 +97,20 @@ def build_loop(services: Services, session: OpenSession, meter: Meter, control: 
     tools = ToolRound(
         session, toolbox, gate, store, control, services.settings, redactor, stuck, hooks
     )
+    here = session.model
+    models = [here if n == here.name else services.catalogue[n] for n in session.agent.models]
+    fallback = Fallback(session, models, meter, Troubles(store.db))
     return Loop(
-        session, store, control, meter.retries, pinner, step, tools, hooks, code.output_type
+        session,
+        store,
+        control,
+        meter.retries,
+        pinner,
+        step,
+        fallback,
+        tools,
+        hooks,
+        code.output_type,
     )
 
 

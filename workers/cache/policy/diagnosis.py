@@ -27,6 +27,7 @@ Cause = Literal[
     "retention_changed",
     "thinking_changed",
     "effort_changed",
+    "settings_changed",
     "markers_changed",
     "ttl_expired",
     "context_edited",
@@ -41,6 +42,7 @@ ADVICE: dict[Cause, str] = {
     "retention_changed": "Keep one cache lifetime for a session.",
     "thinking_changed": "Keep one thinking setting for a session.",
     "effort_changed": "Keep one effort setting for a session.",
+    "settings_changed": "Keep one tool choice, schema and set of server tools for a session.",
     "markers_changed": "Leave caching on for the whole session.",
     "ttl_expired": "Nothing, if keep_alive is on: keeping it longer was not expected to pay.",
     "context_edited": "Nothing: the edit was bought because it repays this write.",
@@ -74,7 +76,9 @@ class Difference(NamedTuple):
         return f"{self.where}: {self.excerpt}" if self.excerpt else self.where
 
 
-def fingerprint(view: View, agent: Agent, markers: Markers) -> Fingerprint:
+def fingerprint(
+    view: View, agent: Agent, markers: Markers, settings: dict[str, str]
+) -> Fingerprint:
     return Fingerprint(
         prefix=view.head.ref,
         private_system=digest(*view.system) if view.system else "",
@@ -83,6 +87,7 @@ def fingerprint(view: View, agent: Agent, markers: Markers) -> Fingerprint:
         thinking=str(agent.thinking or ""),
         effort=agent.effort or "",
         marked=bool(markers),
+        settings=settings,
     )
 
 
@@ -124,6 +129,8 @@ def diagnose(
             return "thinking_changed", f"from {old.thinking!r} to {new.thinking!r}"
         if old.effort != new.effort:
             return "effort_changed", f"from {old.effort!r} to {new.effort!r}"
+        if differing := {name for name, _ in old.settings.items() ^ new.settings.items()}:
+            return "settings_changed", ", ".join(sorted(differing))
         if view.edited_since_call:
             return "context_edited", f"from message {view.intact + 1} of {len(view.entries)}"
         if old.marked != new.marked:

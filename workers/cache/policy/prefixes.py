@@ -15,7 +15,9 @@ NEAR_MINIMUM = 0.9
 def shared_prefixes(view: View, agent: Agent, model: Model) -> list[str]:
     """Those long enough to cache, each extending the one before."""
     least = model.min_cache_tokens * NEAR_MINIMUM
-    head = digest(model.name, view.head.ref, str(agent.thinking), str(agent.effort))
+    settings: list[object] = [agent.thinking, agent.effort, *agent.server_tools]
+    settings += ["citations"] * agent.settings.citations
+    head = digest(model.name, view.head.ref, *map(str, settings))
     found = [head] if view.head.tokens >= least else []
     first = view.entries[0]
     for tokens, shared in first.memo("shared_parts", _shared_parts):

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from warmfront.shared.records.messages import Block, Text
 from warmfront.shared.records.session_log import Edit, Replace
 from warmfront.workers.context.entries import Entry
@@ -23,7 +25,9 @@ def strip_reasoning_tags(scene: Scene) -> Iterator[Edit]:
 
 
 def _without_tags(reply: Entry) -> tuple[Block, ...] | None:
-    stripped = (Text(_strip(b.text)) if isinstance(b, Text) else b for b in reply.blocks)
+    stripped = (
+        structs.replace(b, text=_strip(b.text)) if isinstance(b, Text) else b for b in reply.blocks
+    )
     blocks = tuple(b for b in stripped if not isinstance(b, Text) or b.text.strip())
     return None if blocks == reply.blocks else blocks
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from warmfront.shared.catalogue.platforms import REGIONAL_SURCHARGE
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
 from warmfront.shared.text import digest
-from warmfront.workers.providers.base import Api
+from warmfront.workers.providers.base import Api, Request
+from warmfront.workers.providers.output_schema import Dialect, enforceable
 from warmfront.workers.providers.provider import Provider
+
+DIALECT = Dialect(closed=True, most_optional=24, most_unions=16)
 
 
 class AnthropicProvider(Provider[Api]):
@@ -21,6 +25,11 @@ class AnthropicProvider(Provider[Api]):
         self.account = digest(url, key, token, project)[:16]
         self.has_credentials = bool(key or token or not is_own_api)
         self.unknown_surcharge = REGIONAL_SURCHARGE * is_own_api  # A workspace may be US-only.
+
+    def enforceable(self, schema: dict[str, Any], request: Request) -> dict[str, Any] | None:
+        """Citations cannot go with a schema, and the web tools always make them."""
+        cites = any(tool.name != "code_execution" for tool in request.server_tools)
+        return None if cites or request.settings.citations else enforceable(schema, DIALECT)
 
     def _open(self) -> Api:
         from warmfront.workers.providers.anthropic.api import Claude

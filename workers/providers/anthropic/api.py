@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,9 +21,10 @@ from warmfront.shared.settings import Settings
 from warmfront.workers.providers import transport
 from warmfront.workers.providers.anthropic.clients import SETUP, is_about_credentials, open_client
 from warmfront.workers.providers.anthropic.reply import Assembly, surcharge_in, tokens_in
-from warmfront.workers.providers.anthropic.request import prompt_of
+from warmfront.workers.providers.anthropic.request import body_of, prompt_of
 from warmfront.workers.providers.base import Completion, FaultKind, Listener, ProviderFault, Request
 
+LEAST_SANDBOX_SECONDS = 300
 _OUT_OF_MONEY = ("spend_limit_reached", "You have reached your specified", "credit balance is too")
 _STALE_THINKING = re.compile(
     r"bound to a different conversation|Invalid `signature`|in `redacted_thinking`"
@@ -49,36 +53,48 @@ class Claude:
         self._platform = settings.claude_platform
 
     def send(self, request: Request, listener: Listener) -> Completion:
-        body = {**prompt_of(request), "max_tokens": request.max_tokens}
+        body, started = body_of(request, self._platform), time.monotonic()
         if self._platform == "bedrock" and predates_claude_4_7(body["model"]):
-            body["extra_body"] = {"anthropic_version": "bedrock-2023-05-31"}
+            body["anthropic_version"] = "bedrock-2023-05-31"
         with self._faults():
             if request.max_tokens == 0:
-                message = self._client.messages.create(**body)
+                message = self._client.messages.create(**_arguments(body, request))
                 usage = message.usage.model_dump()
                 return Completion((), "max_tokens", tokens_in(usage), surcharge=surcharge_in(usage))
             if request.model.diagnostics:
                 body["diagnostics"] = {"previous_message_id": request.previous_message_id}
-            with self._stream(body) as stream:
+            with self._stream(body, request) as stream:
                 listener.opened(partial(transport.abort, stream.response), stream.response.headers)
-                return _read(stream.response, listener)
+                assembly = Assembly(listener, request.entries)
+                completion = _read(stream.response, assembly)
+        # Beside a web tool the sandbox is free.
+        if assembly.ran_code and len(request.server_tools) == 1:
+            seconds = max(LEAST_SANDBOX_SECONDS, math.ceil(time.monotonic() - started))
+            tokens = msgspec.structs.replace(completion.tokens, sandbox_seconds=seconds)
+            return replace(completion, tokens=tokens)
+        return completion
 
     def count_tokens(self, request: Request) -> int:
+        # It refuses server tools.
+        prompt = prompt_of(replace(request, server_tools=()))
         with self._faults():
-            return self._client.messages.count_tokens(**prompt_of(request)).input_tokens
+            count = self._client.messages.count_tokens(**prompt, extra_headers=request.headers)
+        return count.input_tokens
 
     def close(self) -> None:
         self._client.close()
 
-    def _stream(self, body: dict[str, Any]) -> anthropic.Stream[Any]:
+    def _stream(self, body: dict[str, Any], request: Request) -> anthropic.Stream[Any]:
         if self._platform != "anthropic":  # The clouds' clients rewrite the body.
-            stream: anthropic.Stream[Any] = self._client.messages.create(**body, stream=True)
+            arguments = _arguments(body, request)
+            stream: anthropic.Stream[Any] = self._client.messages.create(**arguments, stream=True)
             return stream
         # The SDK's own copying and encoding of a prompt would be a quarter of a step's CPU.
         return self._client.post(
             "/v1/messages",
             content=msgspec.json.encode({**body, "stream": True}),
             cast_to=anthropic.types.Message,
+            options={"headers": request.headers},
             stream=True,
             stream_cls=anthropic.Stream[anthropic.types.RawMessageStreamEvent],
         )
@@ -100,8 +116,14 @@ class Claude:
             raise ProviderFault("credentials", f"{SETUP[self._platform]} {error}") from error
 
 
-def _read(response: httpx2.Response, listener: Listener) -> Completion:
-    assembly = Assembly(listener)
+def _arguments(body: dict[str, Any], request: Request) -> dict[str, Any]:
+    """For the SDK's typed method, which has no parameter for some of the fields."""
+    extra = dict(body)
+    named = {name: extra.pop(name) for name in ("model", "messages", "max_tokens")}
+    return {**named, "extra_body": extra, "extra_headers": request.headers}
+
+
+def _read(response: httpx2.Response, assembly: Assembly) -> Completion:
     # Raw events cost a third of the CPU of the SDK's typed ones.
     try:
         for event in anthropic.Stream.raw_events(response):
@@ -138,7 +160,7 @@ def _status_fault(error: anthropic.APIStatusError) -> ProviderFault:
 
 def _kind_of(status: int, body: str) -> FaultKind:
     if any(sign in body for sign in _OUT_OF_MONEY):
-        return "credentials"
+        return "quota"
     if "prompt is too long" in body or "Input is too long" in body:
         return "too_long"
     return "stale_thinking" if _STALE_THINKING.search(body) else transport.kind_of(status, body)

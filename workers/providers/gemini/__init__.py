@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import wait
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
 from warmfront.workers.agent.metered_call import Meter
 from warmfront.workers.agent.session import OpenSession
+from warmfront.workers.providers.base import Request
 from warmfront.workers.providers.gemini.account import Account
 from warmfront.workers.providers.gemini.caches import release
 from warmfront.workers.providers.gemini.caches.strategy import ExplicitCaching
+from warmfront.workers.providers.output_schema import Dialect, enforceable
 from warmfront.workers.providers.provider import Provider, Send
 from warmfront.workers.runtime.threads import POOL
 
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
     from warmfront.workers.providers.gemini.api import Gemini
 
 RELEASE_SECONDS = 1.0
+DIALECT = Dialect(
+    closed=False, keywords=("minimum", "maximum"), formats=("date-time", "date", "time")
+)
 
 
 class GeminiProvider(Provider["Gemini"]):
@@ -34,6 +39,9 @@ class GeminiProvider(Provider["Gemini"]):
         from warmfront.workers.providers.gemini.api import Gemini
 
         return Gemini(self._settings, self._environment)
+
+    def enforceable(self, schema: dict[str, Any], request: Request) -> dict[str, Any] | None:
+        return None if request.settings.forces_tool else enforceable(schema, DIALECT)
 
     def with_caching(
         self, send: Send, session: OpenSession, meter: Meter, ceiling: int, *, warm: bool

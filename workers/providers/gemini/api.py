@@ -26,7 +26,8 @@ from warmfront.workers.providers.gemini.reply import Assembly
 from warmfront.workers.providers.gemini.request import Json, body_of, cached_part, prompt_of
 
 PAGE_SIZE = 1000
-_NO_ACCESS = re.compile(r"API_KEY_INVALID|API key expired|spending cap|credits are depleted")
+_NO_ACCESS = re.compile(r"API_KEY_INVALID|API key expired")
+_OUT_OF_MONEY = re.compile(r"spending cap|credits are depleted")
 _DAILY_QUOTA = re.compile(r'"quotaId": "[^"]*PerDay')
 _TOO_LONG = re.compile(r"exceeds the maximum number of tokens|payload size exceeds")
 _CACHE_GONE = re.compile(r"(?i)cache.*(not found|expired)|not found.*cache")
@@ -55,10 +56,11 @@ class Gemini:
 
     def send(self, request: Request, listener: Listener) -> Completion:
         path = f"{self._path(request.model)}:streamGenerateContent?alt=sse"
-        body, assembly = body_of(request), Assembly(listener, request.head.tools)
+        body = body_of(request, on_vertex=self._account.on_vertex)
+        assembly, options = Assembly(listener, request.head.tools), _options(request)
         try:
             with _faults(), self._streaming(listener):
-                for chunk in self._api.request_streamed("post", path, body):
+                for chunk in self._api.request_streamed("post", path, body, options):
                     assembly.add(json.loads(chunk.body or "{}"))
         except ProviderFault:
             if not assembly.has_ended:  # What a gateway does after the reply is no matter.
@@ -69,7 +71,8 @@ class Gemini:
         path, body = self._path(request.model), prompt_of(request)
         if not self._account.on_vertex:
             body = {"generateContentRequest": {"model": path, **body}}
-        return int(self._ask("post", f"{path}:countTokens", body).get("totalTokens", 0))
+        answer = self._ask("post", f"{path}:countTokens", body, _options(request))
+        return int(answer.get("totalTokens", 0))
 
     def create_cache(self, request: Request, label: str, seconds: float) -> ExplicitCache:
         with _faults():
@@ -131,9 +134,11 @@ class Gemini:
         publisher = "publishers/google/" if self._account.on_vertex else ""
         return f"{publisher}models/{model.api_name or model.name}"
 
-    def _ask(self, method: str, path: str, body: Json) -> Json:
+    def _ask(
+        self, method: str, path: str, body: Json, options: types.HttpOptions | None = None
+    ) -> Json:
         with _faults():
-            answer: Json = json.loads(self._api.request(method, path, body).body or "{}")
+            answer: Json = json.loads(self._api.request(method, path, body, options).body or "{}")
         return answer
 
     @contextmanager
@@ -160,6 +165,10 @@ class Gemini:
     def _limit_silence(self, request: httpx2.Request) -> None:
         # The SDK's own time-out is also sent as a deadline, which would cut a long reply short.
         request.extensions["timeout"] = self._timeouts
+
+
+def _options(request: Request) -> types.HttpOptions | None:
+    return types.HttpOptions(headers=dict(request.headers)) if request.headers else None
 
 
 def _ttl(seconds: float) -> Json:
@@ -195,9 +204,11 @@ def _status_fault(error: errors.APIError) -> ProviderFault:
         kind = "cache_gone"
     elif _NO_ACCESS.search(body):
         kind = "credentials"
+    elif _OUT_OF_MONEY.search(body):
+        kind = "quota"
     elif _DAILY_QUOTA.search(body):
         said = f"Gemini's daily quota is used up until midnight Pacific time: {error.message}"
-        return ProviderFault("credentials", said)
+        return ProviderFault("quota", said)
     elif _TOO_LONG.search(body):
         kind = "too_long"
     elif status == 400 and "thought signature" in body.lower():

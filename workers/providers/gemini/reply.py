@@ -5,11 +5,20 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from msgspec import structs
+
 from warmfront.shared.records.messages import Block, Text, Thinking, ToolCall
 from warmfront.shared.records.session_log import StopReason
 from warmfront.shared.records.usage import Tokens
 from warmfront.shared.text import well_formed
-from warmfront.workers.providers.base import Completion, Listener, ProviderFault, storable
+from warmfront.workers.providers.base import (
+    Completion,
+    Listener,
+    ProviderFault,
+    is_legal_name,
+    storable,
+)
+from warmfront.workers.providers.gemini.native import Grounding, native
 from warmfront.workers.providers.gemini.request import function_name
 
 Json = dict[str, Any]
@@ -49,11 +58,15 @@ class Assembly:
         self._id: str | None = None
         self._stop: StopReason | None = None
         self._detail = ""
+        self._first_prompt = 0
+        self._grounding = Grounding()
+        self._has_text = self._after_server = False
 
     def add(self, chunk: Json) -> None:
         self._usage |= chunk.get("usageMetadata") or {}
         if self._id is None:
             self._id = chunk.get("responseId") or ""
+            self._first_prompt = self._usage.get("promptTokenCount") or 0
             prompt = tokens_in(self._usage)
             self._listener.began(prompt if prompt.prompt else None)
         if blocked := (chunk.get("promptFeedback") or {}).get("blockReason"):
@@ -61,6 +74,7 @@ class Assembly:
         for candidate in chunk.get("candidates") or ():
             for part in (candidate.get("content") or {}).get("parts") or ():
                 self._add_part(part)
+            self._grounding.add(candidate.get("groundingMetadata") or {})
             if reason := candidate.get("finishReason"):
                 self._stop = _STOPS.get(reason, "refused")
                 self._detail = f"{reason} {candidate.get('finishMessage') or ''}".strip()
@@ -74,6 +88,11 @@ class Assembly:
         if "functionCall" in part:
             self._parts.append(part)
             return
+        if "text" not in part and part.keys() - {"thought", "thoughtSignature"}:
+            self._parts.append({"native": native(part)})
+            self._grounding.add_part(part, self._listener)
+            self._after_server = self._has_text
+            return
         # A text arrives in pieces, any one of which may carry the signature of the whole.
         last, signature = self._parts[-1] if self._parts else {}, part.get("thoughtSignature")
         if "pieces" not in last or (signature and "thoughtSignature" in last):
@@ -82,7 +101,8 @@ class Assembly:
             self._parts[-1]["thoughtSignature"] = signature
         if part.get("text") and not part.get("thought"):
             self._parts[-1]["pieces"].append(part["text"])
-            self._listener.text(part["text"])
+            self._listener.text("\n" * self._after_server + part["text"])
+            self._has_text, self._after_server = True, False
         elif part.get("text"):
             self._listener.text(part["text"], "thinking")
 
@@ -97,23 +117,37 @@ class Assembly:
         if stop == "end" and any(isinstance(block, ToolCall) for block in blocks):
             stop = "tool_use"
         detail = well_formed(self._detail) if stop == "refused" else ""
-        return Completion(blocks, stop, tokens_in(self._usage), self._id or "", detail=detail)
+        tokens = structs.replace(tokens_in(self._usage), searches=self._grounding.searches or None)
+        read, sent = min(tokens.read, self._first_prompt), self._first_prompt
+        is_served = self._grounding.is_used or "toolUsePromptTokenCount" in self._usage
+        return Completion(
+            blocks,
+            stop,
+            tokens,
+            self._id or "",
+            detail=detail,
+            citations=self._grounding.citations if blocks else (),
+            first_pass=Tokens(sent - read, read) if is_served and sent else None,
+        )
 
     def _blocks(self) -> Iterator[Block]:
         for part in self._parts:
             call, text = part.get("functionCall"), "".join(part.get("pieces", ()))
-            # With no text left to carry it, a signature must not pass to the call that follows.
-            if part.get("thoughtSignature") and (call or text.strip() or part is self._parts[-1]):
+            name = self._tool_name(call) if call is not None else ""
+            # A signature is good only on its own part: not on the next, nor on a renamed call.
+            is_kept = (
+                is_legal_name(name) if call is not None else text.strip() or part is self._parts[-1]
+            )
+            if part.get("thoughtSignature") and is_kept:
                 yield Thinking("", part["thoughtSignature"])
-            if call:
-                arguments = storable(call.get("args") or {})
-                yield ToolCall(call.get("id") or "", self._tool_name(call), arguments)
+            if call is not None:
+                yield ToolCall(call.get("id") or "", name, storable(call.get("args") or {}))
+            elif "native" in part:
+                yield part["native"]
             elif text.strip():
                 yield Text(well_formed(text))
 
     def _tool_name(self, call: Json) -> str:
         name = well_formed(call.get("name") or "")
-        if not name:
-            raise ValueError("no name")
         was_changed = name not in self._tools and function_name(name[1:]) == name
         return name[1:] if was_changed else name

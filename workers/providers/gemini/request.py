@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from warmfront.shared.records.messages import Block, Media, Text, Thinking, ToolCall, ToolReference
+from pydantic.alias_generators import to_camel
+
+from warmfront.shared.records.messages import (
+    Block,
+    Media,
+    Native,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolReference,
+)
 from warmfront.workers.context.entries import Entry
-from warmfront.workers.providers.base import Request, is_plain
+from warmfront.workers.providers.base import Request, blocks_for, is_plain
 from warmfront.workers.providers.deferral import described_for_call_tool, without_deferral
 
 Json = dict[str, Any]
 
 UNSIGNED = "skip_thought_signature_validator"
 """Stands in on a call that another model made, or whose thinking has been dropped."""
+_SERVER_TOOLS = {
+    "web_search": "googleSearch",
+    "web_fetch": "urlContext",
+    "code_execution": "codeExecution",
+}
 
 
 def prompt_of(request: Request) -> Json:
@@ -30,22 +46,50 @@ def cached_part(request: Request) -> Json:
     return _fixed(request) | ({"contents": _contents(turns)} if turns else {})
 
 
-def body_of(request: Request) -> Json:
+def body_of(request: Request, *, on_vertex: bool = False) -> Json:
+    body: Json = {"generationConfig": _generation_config(request)}
+    if request.cache_name is None:
+        body |= prompt_of(request)
+        if config := _tool_config(request, on_vertex):
+            body["toolConfig"] = config
+    else:
+        position, blocks = request.cached_until
+        (speaker, parts), *later = _turns(request.entries[position:], request)
+        contents = _contents([(speaker, parts[blocks:]), *later])
+        body |= {"cachedContent": request.cache_name, "contents": contents}
+    return request.settings.merged(body)
+
+
+def _generation_config(request: Request) -> Json:
+    settings = request.settings
     config: Json = {"maxOutputTokens": request.max_tokens}
+    config |= {to_camel(name): value for name, value in settings.sampling.items()}
+    if settings.stop_sequences:
+        config["stopSequences"] = list(settings.stop_sequences)
+    if request.output_schema is not None:
+        config["responseMimeType"] = "application/json"
+        config["responseJsonSchema"] = request.output_schema
+    thinking: Json = {} if request.thinking in (None, "disabled") else {"includeThoughts": True}
     # The API takes a budget or a level, never both.
     if isinstance(request.thinking, int) or request.thinking == "disabled":
-        budget = 0 if request.thinking == "disabled" else request.thinking
-        config["thinkingConfig"] = {"thinkingBudget": budget}
+        thinking["thinkingBudget"] = 0 if request.thinking == "disabled" else request.thinking
     elif request.effort:
         level = "XHIGH" if request.effort in ("xhigh", "max") else request.effort.upper()
         is_too_high = level == "XHIGH" and not request.model.takes_xhigh
-        config["thinkingConfig"] = {"thinkingLevel": "HIGH" if is_too_high else level}
-    if request.cache_name is None:
-        return {**prompt_of(request), "generationConfig": config}
-    position, blocks = request.cached_until
-    (speaker, parts), *later = _turns(request.entries[position:], request)
-    contents = _contents([(speaker, parts[blocks:]), *later])
-    return {"cachedContent": request.cache_name, "contents": contents, "generationConfig": config}
+        thinking["thinkingLevel"] = "HIGH" if is_too_high else level
+    return config | ({"thinkingConfig": thinking} if thinking else {})
+
+
+def _tool_config(request: Request, on_vertex: bool) -> Json:
+    settings, config = request.settings, Json()
+    if request.server_tools and not on_vertex:
+        config["includeServerSideToolInvocations"] = True
+    if settings.tool_choice != "auto" and request.head.prefix.tools:
+        calling: Json = {"mode": "ANY" if settings.forces_tool else "NONE"}
+        if settings.forced_tool:
+            calling["allowedFunctionNames"] = [function_name(settings.forced_tool)]
+        config["functionCallingConfig"] = calling
+    return config
 
 
 def function_name(tool: str) -> str:
@@ -63,9 +107,10 @@ def _fixed(request: Request) -> Json:
             | ({"description": tool.description} if tool.description else {})
             for tool in without_deferral(head)
         ]
+    tools: list[Json] = [{_SERVER_TOOLS[tool.name]: {}} for tool in request.server_tools]
     if declarations := head.rendered["gemini"]:
-        fixed["tools"] = [{"functionDeclarations": declarations}]
-    return fixed
+        tools.append({"functionDeclarations": declarations})
+    return fixed | ({"tools": tools} if tools else {})
 
 
 def _turns(entries: Iterable[Entry], request: Request) -> Iterator[tuple[str, list[Json]]]:
@@ -113,7 +158,7 @@ def _reply(entry: Entry, request: Request) -> list[Json]:
     """A signature is stored as a thinking block, ahead of the part that it came on."""
     parts: list[Json] = []
     signed: Json = {}
-    for block in entry.blocks:
+    for block in blocks_for("gemini", entry):
         if not isinstance(block, Thinking):
             parts.append(_part(block, request) | signed)
             signed = {}
@@ -130,6 +175,8 @@ def _part(block: Block, request: Request) -> Json:
     match block:
         case Text():
             return {"text": block.text}
+        case Native():
+            return dict(json.loads(block.json))
         case ToolCall():
             name = function_name(block.name)
             return {"functionCall": {"id": block.id, "name": name, "args": block.input}}

@@ -34,7 +34,11 @@ class ExplicitCaching:
         """No trouble with a cache fails the call: it then goes out whole."""
         model, policy = self.session.model, self.session.agent.cache
         least = model.explicit_cache_min_tokens
-        allowed = policy.enabled and policy.explicit != "never"
+        # A cache would have to hold these, and its upkeep would go without the headers.
+        is_plain = request.settings.tool_choice == "auto" and not (
+            request.server_tools or request.headers
+        )
+        allowed = policy.enabled and policy.explicit != "never" and is_plain
         if not (least and model.storage_usd_per_hour is not None and allowed and ceiling >= least):
             return send(request)
 
