@@ -94,6 +94,7 @@ class Worker:
             backend.clock,
         )
         self.services.heartbeat.deliveries = self._deliveries
+        backend.waves.evaluate = self.services.functions.evaluate
         self.maintenance = Maintenance(self.services)
         self._register_tasks()
         self._ready = threading.Event()

@@ -50,7 +50,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     @property
     def worth_retrying(self) -> bool:
         kinds = ("timeout", "provider", "refused", "truncated", "invalid_output", "function")
-        return self.kind in kinds and not self.stops_job
+        return self.kind in kinds and not (self.stops_job or "returned" in self.details)
 
 
 class WarmfrontError(Exception):

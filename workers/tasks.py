@@ -57,13 +57,17 @@ def _attempt(
     """The run's new state, and the operations that store it."""
     runs, run = services.store.runs, lease.run
     session = meter = None
+    ops: list[Op] = []
     try:
-        session = open_session(services, lease.assignment, lease)
-        meter = build_meter(services, lease.assignment, session, control)
-        if run.setup.probe:
-            outcome = Prober(run.setup.probe, meter, services.session_cache.sources).run()
+        if run.function:
+            outcome, ops = services.functions.run(lease, control)
         else:
-            outcome = build_loop(services, session, meter, control).run(lease.attempt)
+            session = open_session(services, lease.assignment, lease)
+            meter = build_meter(services, lease.assignment, session, control)
+            if run.setup.probe:
+                outcome = Prober(run.setup.probe, meter, services.session_cache.sources).run()
+            else:
+                outcome = build_loop(services, session, meter, control).run(lease.attempt)
     except LeaseLost:
         return "superseded", []
     except Pause as pause:
@@ -94,7 +98,7 @@ def _attempt(
     if outcome.failure and outcome.failure.worth_retrying and lease.retried < run.retries:
         seconds = min(LONGEST_RETRY_SECONDS, 0.5 * 2**lease.retried)
         return "retrying", [runs.park(lease, "retry", seconds, retry=True)]
-    ops = [runs.finish(lease, outcome, in_chord=in_chord)]
+    ops.append(runs.finish(lease, outcome, in_chord=in_chord))
     if session:
         session.journal.close(will_return=run.follow_up in ("person", "turn"))
         if run.is_chat and (call := session.view.last_call):

@@ -21,6 +21,7 @@ from warmfront.orchestrator.client.job import Job
 from warmfront.orchestrator.graph.templates import follow, root_of
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.errors import Failure, InvalidRequest
+from warmfront.shared.records.documents import decode, described
 from warmfront.shared.store import Store
 
 Row = dict[str, Any]
@@ -69,9 +70,9 @@ def _rows(store: Store, job: Job, only: str | None) -> Iterator[Row]:
     spec, outputs = job.info().spec, job.snapshot().outputs
     require_step(only, outputs)
     definition = stored_definition(store, spec)
-    steps = definition.steps if isinstance(definition, Pipeline) else ()
+    steps = definition.all_steps if isinstance(definition, Pipeline) else ()
     sources = {step.name: step.map_source for step in steps}
-    known = json.loads(store.blobs.get(spec.inputs)) if any(sources.values()) else {}
+    known = decode(store.blobs.get(spec.inputs), described) if any(sources.values()) else {}
     known |= {name: output.data for name, output in outputs.items()}
     for name, output in outputs.items():
         if only not in (None, name):
@@ -84,9 +85,7 @@ def _rows(store: Store, job: Job, only: str | None) -> Iterator[Row]:
             continue
         listed = follow(known[root_of(source)], source)
         for index, (given, item) in enumerate(zip(listed, output.items, strict=False)):
-            done = item.text or output.status == "succeeded"
-            status = "failed" if item.failure else "succeeded" if done else "pending"
-            outcome = _outcome(status, item.text, item.data, item.failure)
+            outcome = _outcome(item.status, item.text, item.data, item.failure)
             yield {"step": name, "index": index, "input": given, **outcome}
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from warmfront.orchestrator.client.client import Client
 from warmfront.orchestrator.client.resume import SETTINGS
@@ -21,7 +21,7 @@ from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.definitions.agent import Agent, schema_of
 from warmfront.shared.definitions.hooks import Hook
 from warmfront.shared.definitions.mcp import McpServer
-from warmfront.shared.definitions.pipeline import Pipeline
+from warmfront.shared.definitions.pipeline import AnyStep, Loop, Pipeline, Step
 from warmfront.shared.definitions.policies import Layer
 from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import InvalidRequest
@@ -81,7 +81,9 @@ def origin_of(job: JobSpec, file: str | None, apps: Sequence[str]) -> Iterator[L
 
 def needs_code(definition: Agent | Pipeline) -> bool:
     agents = _with_delegates(cast_of(definition))
-    return any(agent.code or agent.mcp_servers for agent in agents)
+    steps = definition.all_steps if isinstance(definition, Pipeline) else ()
+    has_functions = any(step.functions for step in steps)
+    return has_functions or any(agent.code or agent.mcp_servers for agent in agents)
 
 
 def with_functions(stored: Agent | Pipeline, loaded: Loaded | None) -> Agent | Pipeline:
@@ -93,11 +95,7 @@ def with_functions(stored: Agent | Pipeline, loaded: Loaded | None) -> Agent | P
         origin = getattr(wanted, "origin", None)
         found.sort(key=lambda one: getattr(one, "origin", None) != origin)
         if not found:
-            source = f"{loaded.path} does not give it that" if loaded else "no file is known for it"
-            raise InvalidRequest(
-                f"The job's agent {agent.name!r} needs {wanted.name!r}, and {source}. Nothing was "
-                "changed. Name the file that defines the job: --file FILE or --file app.py:NAME."
-            )
+            raise _lacks(f"agent {agent.name!r}", wanted.name, loaded)
         if isinstance(wanted, Tool) and isinstance(found[0], Tool):
             wanted = wanted.no_laxer_than(found[0])
         return wanted.model_copy(update={"function": found[0].function})
@@ -122,7 +120,30 @@ def with_functions(stored: Agent | Pipeline, loaded: Loaded | None) -> Agent | P
 
     if isinstance(stored, Agent):
         return bound(stored)
-    return stored.model_copy(update={"steps": tuple(s.with_agents(bound) for s in stored.steps)})
+    today = loaded.definition if loaded else None
+    steps = {step.name: step for step in today.all_steps} if isinstance(today, Pipeline) else {}
+
+    def bound_step(step: AnyStep) -> AnyStep:
+        offered = steps[step.name].functions if step.name in steps else {}
+        for field in step.functions.keys() - offered.keys():
+            raise _lacks(f"step {step.name!r}", step.functions[field].name, loaded)
+        changes: dict[str, Any] = {field: offered[field] for field in step.functions}
+        if step.function and isinstance(now := steps[step.name], Step):
+            changes["idempotent"] = now.idempotent
+            if now.output is not None and schema_of(now.output) == step.output_type:
+                changes["output"] = now.output
+        step = step.model_copy(update=changes)
+        return step if isinstance(step, Loop) else step.with_agents(bound)
+
+    return stored.with_steps(bound_step)
+
+
+def _lacks(who: str, name: str, loaded: Loaded | None) -> InvalidRequest:
+    source = f"{loaded.path} does not give it that" if loaded else "no file is known for it"
+    return InvalidRequest(
+        f"The job's {who} needs {name!r}, and {source}. Nothing was changed. "
+        "Name the file that defines the job: --file FILE or --file app.py:NAME."
+    )
 
 
 def _with_delegates(agents: Iterable[Agent]) -> Iterator[Agent]:

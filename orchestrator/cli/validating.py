@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from warmfront.orchestrator.cli import terminal
 from warmfront.orchestrator.cli.exits import Exit
-from warmfront.orchestrator.graph import order
+from warmfront.orchestrator.graph.order import Graph
 from warmfront.orchestrator.loaders.definitions import Loaded, read_definition
 from warmfront.orchestrator.loaders.fitting import fit, inputs_of
 from warmfront.orchestrator.loaders.inputs import gather_inputs
 from warmfront.orchestrator.loaders.source import FileError
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.functions import Function
+from warmfront.shared.definitions.pipeline import Loop
 from warmfront.shared.errors import InvalidRequest, did_you_mean
+from warmfront.shared.records import documents
 from warmfront.shared.settings import Settings
 
 
@@ -43,19 +47,42 @@ def report_on(
     definition = loaded.definition
     if as_json:
         dumped = definition.model_dump(mode="json", exclude_defaults=True)
-        terminal.say_json({"valid": True, "definition": dumped, "inputs": inputs})
+        shown = documents.decode(
+            documents.Encoder("the inputs").encode(inputs), documents.described
+        )
+        terminal.say_json({"valid": True, "definition": dumped, "inputs": shown})
     elif isinstance(definition, Agent):
         tools = terminal.counted(len(definition.tools), "tool")
         terminal.say(f"Agent {definition.name} is valid: {definition.model}, with {tools}.")
     else:
         terminal.say(f"Pipeline {definition.name} is valid.")
-        for number, wave in enumerate(order.waves(definition), 1):
-            terminal.say(f"Wave {number}: {', '.join(wave)}")
-        steps = [step.name for step in definition.steps]
+        for line in _outline(Graph(definition)):
+            terminal.say(line)
+        steps = [step.name for step in definition.all_steps]
         for name in inputs_of(definition):
             if name not in inputs:
                 terminal.say(f"It needs the input {name}.{did_you_mean(name, steps)}")
     return Exit.OK
+
+
+def _outline(graph: Graph) -> Iterator[str]:
+    waves = ([name for name in wave if not graph.members(name)] for wave in graph.waves)
+    for number, wave in enumerate(filter(None, waves), 1):
+        yield f"Wave {number}: {', '.join(wave)}"
+    for name, step in graph.steps.items():
+        if step.when:
+            yield f"{name} runs only when {_in_words(step.when)}."
+        if isinstance(step, Loop):
+            until = f" until {_in_words(step.until)}" if step.until else ""
+            rounds = terminal.counted(step.max_rounds, "round")
+            yield f"{name} repeats {', '.join(graph.members(name))}{until}, for {rounds} at most."
+
+
+def _in_words(condition: Mapping[str, Any] | Function) -> str:
+    if isinstance(condition, Function):
+        return f"{condition.name}() is true"
+    said = (f"{path} is {json.dumps(one, ensure_ascii=False)}" for path, one in condition.items())
+    return " and ".join(said)
 
 
 def checked_inputs(loaded: Loaded, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from warmfront.orchestrator.client.client import Client
 from warmfront.orchestrator.client.history import Message
+from warmfront.orchestrator.client.items import FinishedItem
 from warmfront.orchestrator.client.job import Job
 from warmfront.orchestrator.client.results import Result
 from warmfront.orchestrator.client.session import Session
@@ -65,6 +66,11 @@ class AsyncJob(_Over[Job[Any]], Generic[Output]):
 
     def events(self, after: str = "0", timeout: float | None = None) -> AsyncIterator[Event]:
         return self._job.events_async(after, timeout)
+
+    def items(
+        self, step: str | None = None, after: str = "0", timeout: float | None = None
+    ) -> AsyncIterator[FinishedItem]:
+        return self._job.items_async(step, after, timeout)
 
     async def wait(self, timeout: float | None = None) -> JobStatus:
         return await self._job.wait_async(timeout)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import json
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -27,16 +26,14 @@ from warmfront.orchestrator.client.submission import (
     Submission,
     checked,
     checked_tools,
-    json_of,
     name_of,
     over_defaults,
 )
 from warmfront.orchestrator.embedded.adoption import Adoption, require_same
 from warmfront.orchestrator.embedded.redis import PrivateRedis
 from warmfront.orchestrator.embedded.worker import Embedded
-from warmfront.orchestrator.graph.order import check
+from warmfront.orchestrator.graph.checks import check
 from warmfront.orchestrator.pipeline.plan import encode_pipeline
-from warmfront.shared import limits
 from warmfront.shared.celery.dispatcher import RUN_DUE
 from warmfront.shared.definitions.agent import Agent, Output
 from warmfront.shared.definitions.budget import Tenant
@@ -44,6 +41,7 @@ from warmfront.shared.definitions.mcp import McpServer
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.records import documents
 from warmfront.shared.records.jobs import Approval, JobStatus, RunSpec, Setup, run_id
 from warmfront.shared.records.spending import Spending
 from warmfront.shared.records.usage import Usage
@@ -164,16 +162,19 @@ class Client:
             raise InvalidRequest("submit takes a Pipeline. Use run for an Agent.")
         if not isinstance(inputs, Mapping | None):
             raise InvalidRequest(f"The inputs are a mapping by name, not {type(inputs).__name__}.")
-        data = json_of("the inputs", dict(inputs or {}), limits.INPUT_BYTES)
-        check(pipeline, values := json.loads(data))
+        encoder = documents.Encoder("the inputs")
+        data = encoder.encode(dict(inputs or {}))
+        check(pipeline, values := documents.decode(data))
         submission = Submission(self._backend, checked(CheckedJobOptions, options), None)
         blobs = {
             "pipeline": submission.hold(encode_pipeline(pipeline, submission.hold_agent)),
             "inputs": submission.hold(data),
         }
+        for document in encoder.blobs.values():
+            submission.hold(document)
         with self._submitting(submission, pipeline) as job:
             submission.store("pipeline", pipeline, values, (), **blobs)
-        self._backend.waves.advance(job.id)
+        self._backend.waves.begin(job.id, pipeline, self._backend.queue)
         return job
 
     def job(self, id: str, definition: Agent[Output] | Pipeline | None = None) -> Job[Output]:

@@ -7,7 +7,8 @@ import logging
 import math
 import re
 import time
-from collections.abc import AsyncIterator, Generator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping
+from itertools import islice
 from typing import Any, Generic, Self
 
 from msgspec import structs
@@ -15,6 +16,7 @@ from msgspec import structs
 from warmfront.orchestrator.backend import Backend
 from warmfront.orchestrator.client.decisions import approved, rejected
 from warmfront.orchestrator.client.history import Message, transcript
+from warmfront.orchestrator.client.items import AT_ONCE, FinishedItem, ItemReader
 from warmfront.orchestrator.client.results import Report, Result, read_report, read_result
 from warmfront.orchestrator.client.resume import changed_settings
 from warmfront.orchestrator.client.threads import in_thread
@@ -155,7 +157,7 @@ class Job(Generic[Output]):
             if step is None or step not in (steps := self._store.jobs.steps(self.id)):
                 names = ", ".join(self._store.jobs.steps(self.id))
                 raise InvalidRequest(f"Name one of the steps of job {self.id}: {names}.")
-            index = steps[step].index
+            index, item = steps[step].index, steps[step].first + item
         for run in self._store.runs.records([run_id(self.id, index, item)]):
             return transcript(self._store, run.spec.session, run.spec.id)
         raise NotFound(f"Job {self.id} has no run {item!r} of {step or spec.name!r}.")
@@ -168,23 +170,53 @@ class Job(Generic[Output]):
     async def events_async(
         self, after: str = "0", timeout: float | None = None
     ) -> AsyncIterator[Event]:
-        wait = JobWait(self._adoption, timeout)
-        pages = self._pages(after, wait, blocking=False)
-        while (page := await in_thread(next, pages, None)) is not None:
+        async for page in self._pages_async(after, timeout):
             for event in page:
-                after = event.id
                 yield event
-            await wait.until_moved(self._store, after)
 
-    def _pages(self, after: str, wait: JobWait, *, blocking: bool) -> Iterator[list[Event]]:
+    def items(
+        self, step: str | None = None, after: str = "0", timeout: float | None = None
+    ) -> Iterator[FinishedItem]:
+        """A map's items in the order that they end, from the start or after an item's `cursor`."""
+        reader = ItemReader(self._backend, self.info().spec, step, self._adoption.definition)
+        wait = JobWait(self._adoption, timeout)
+        pages = self._pages(after, wait, blocking=True, is_done=lambda: reader.has_ended)
+        return (item for page in pages for item in reader.items_in(page))
+
+    async def items_async(
+        self, step: str | None = None, after: str = "0", timeout: float | None = None
+    ) -> AsyncIterator[FinishedItem]:
+        spec = (await in_thread(self.info)).spec
+        reader = await in_thread(ItemReader, self._backend, spec, step, self._adoption.definition)
+        async for page in self._pages_async(after, timeout, lambda: reader.has_ended):
+            items = reader.items_in(page)
+            while some := await in_thread(list, islice(items, AT_ONCE)):
+                for item in some:
+                    yield item
+
+    async def _pages_async(
+        self, after: str, timeout: float | None, is_done: Callable[[], bool] = bool
+    ) -> AsyncIterator[list[Event]]:
+        wait = JobWait(self._adoption, timeout)
+        pages = self._pages(after, wait, blocking=False, is_done=is_done)
+        while (page := await in_thread(next, pages, None)) is not None:
+            yield page
+            after = page[-1].id if page else after
+            if not is_done():
+                await wait.until_moved(self._store, after)
+
+    def _pages(
+        self, after: str, wait: JobWait, *, blocking: bool, is_done: Callable[[], bool] = bool
+    ) -> Iterator[list[Event]]:
+        """Once the job has ended or the reader `is_done`, only what is there already."""
         if not (isinstance(after, str) and _EVENT_ID.fullmatch(after)):
             raise InvalidRequest(f"{after!r} is not the id of an event.")
         jobs, ended = self._store.jobs, self.info().ended_at is not None
         while True:
-            page = self._store.events.read(
-                self.id, after, wait.next_wait() if blocking and not ended else 0
-            )
-            if ended and not page:
+            is_last = ended or is_done()
+            seconds = wait.next_wait() if blocking and not is_last else 0
+            page = self._store.events.read(self.id, after, seconds)
+            if is_last and not page:
                 return
             after = page[-1].id if page else after
             yield page

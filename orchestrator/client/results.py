@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass, field
-from typing import Any, Generic
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Literal
 
 from msgspec import structs
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
 
-from warmfront.orchestrator.graph.order import has_ended
+from warmfront.orchestrator.graph.order import has_ended, was_left_out
 from warmfront.orchestrator.graph.templates import as_text
 from warmfront.orchestrator.pipeline.kinds import KINDS
+from warmfront.orchestrator.pipeline.plan import members_of_loops
 from warmfront.orchestrator.pipeline.state import NOT_STARTED, settled
 from warmfront.orchestrator.pipeline.values import outcomes_of, value_of
 from warmfront.shared.definitions.agent import Agent, Output, adapter_of
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.errors import Failure, InvalidRequest
+from warmfront.shared.records.documents import described, has_documents
 from warmfront.shared.records.events import Event
 from warmfront.shared.records.jobs import JobStatus, Outcome, StepState, StepStatus
 from warmfront.shared.records.usage import Usage
@@ -31,6 +33,7 @@ class Item:
     text: str = ""
     data: Any = None
     failure: Failure | None = None
+    status: Literal["pending", "succeeded", "failed", "skipped"] = "succeeded"
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,9 @@ class StepResult:
     """The typed result: an instance of the model, or plain JSON. For a map, a list."""
     failure: Failure | None = None
     items: list[Item] = field(default_factory=list, repr=False)
+    rounds: int = 0
+    """Of a loop, how many it has begun. Of a step in one, the round that this output is from."""
+    ended_by: Literal["until", "max_rounds"] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Result(Generic[Output]):
     job_id: str
     status: JobStatus
     text: str
-    """The agent's answer, or that of a pipeline's last step. So is `data`."""
+    """The agent's answer, or that of a pipeline's last step that was not skipped. So is `data`."""
     data: Output
     usage: Usage
     outputs: dict[str, StepResult] = field(repr=False)
@@ -73,7 +79,7 @@ def read_report(store: Store, record: JobRecord) -> Report:
 
 
 def read_result(store: Store, record: JobRecord, definition: Agent | Pipeline | None) -> Result:
-    models = _output_models(definition)
+    models = output_types(definition)
     job, spent = record.spec, ledger.by_name(record.spending)
     states = {job.name: StepState(index=0, status="running", runs=1)}
     if job.kind == "pipeline":
@@ -82,7 +88,11 @@ def read_result(store: Store, record: JobRecord, definition: Agent | Pipeline | 
         name: _step_result(store, record, state, spent.get(name, Usage()), models.get(name))
         for name, state in states.items()
     }
-    last = next(reversed(outputs.values()), StepResult("pending", Usage()))
+    taken = (outputs[name] for name, state in reversed(states.items()) if not was_left_out(state))
+    if any(state.kind == "loop" for state in states.values()):
+        for loop, members in members_of_loops(store.blobs.get(job.pipeline)).items():
+            outputs[loop] = _loop_result(outputs[loop], {name: outputs[name] for name in members})
+    last = next(taken, StepResult("pending", Usage()))
     usage = ledger.total(record.spending)
     return Result(job.id, record.status, last.text, last.data, usage, outputs, record.failure)
 
@@ -90,7 +100,7 @@ def read_result(store: Store, record: JobRecord, definition: Agent | Pipeline | 
 def _step_result(
     store: Store, record: JobRecord, state: StepState, usage: Usage, model: TypeAdapter[Any] | None
 ) -> StepResult:
-    outcomes = list(outcomes_of(store, record.spec.id, state))
+    outcomes = [] if state.status == "skipped" else list(outcomes_of(store, record.spec.id, state))
     kind, is_over = KINDS[state.kind], record.ended_at is not None or has_ended(state)
     # A wave that was cancelled, or is still going, has not been collected.
     if state.status == "running" and (all(outcomes) or is_over):
@@ -101,35 +111,69 @@ def _step_result(
     status = "pending" if state.status == "waiting" and is_over else state.status
     # Of a sequence, only the run that completes it has the step's type.
     untyped = len(outcomes) - (status == "succeeded") if kind.is_sequential else 0
-    items = [_item(one, None if n < untyped else model, is_over) for n, one in enumerate(outcomes)]
+    items = [
+        item_of(one, None if n < untyped else model, is_over) for n, one in enumerate(outcomes)
+    ]
+    result = StepResult(
+        status, usage, failure=state.failure, rounds=state.round, ended_by=state.ended_by
+    )
+    if status == "skipped":
+        return result
     if kind.has_items:
-        text = as_text([value_of(outcome) for outcome in outcomes])
-        values = [None if i.failure else i.text if i.data is None else i.data for i in items]
-        return StepResult(status, usage, text, values, state.failure, items)
+        text = as_text([value_of(outcome, described) for outcome in outcomes])
+        values = list(map(_value, outcomes, items))
+        return replace(result, text=text, data=values, items=items)
     last = items[-1] if len(items) > untyped else Item()
     text, data = (state.transcript, None) if state.transcript else (last.text, last.data)
-    return StepResult(status, usage, text, data, state.failure, items if kind.is_sequential else [])
+    return replace(result, text=text, data=data, items=items if kind.is_sequential else [])
 
 
-def _item(outcome: Outcome | None, model: TypeAdapter[Any] | None, is_over: bool) -> Item:
+def _value(outcome: Outcome | None, item: Item) -> Any:
+    if outcome is None or item.status != "succeeded":
+        return None
+    return item.text if outcome.json is None else item.data
+
+
+def _loop_result(loop: StepResult, members: dict[str, StepResult]) -> StepResult:
+    usage = sum((member.usage for member in members.values()), Usage())
+    if loop.status != "succeeded":
+        return replace(loop, usage=usage)
+    values = {
+        name: member.data
+        if member.data is not None or member.status != "succeeded"
+        else member.text
+        for name, member in members.items()
+    }
+    data = {**values, "rounds": loop.rounds, "ended_by": loop.ended_by}
+    return replace(loop, usage=usage, text=as_text(to_jsonable_python(data)), data=data)
+
+
+def item_of(outcome: Outcome | None, model: TypeAdapter[Any] | None, is_over: bool = True) -> Item:
     if outcome is None:
-        return Item(failure=NOT_STARTED if is_over else None)
+        return Item(failure=NOT_STARTED, status="failed") if is_over else Item(status="pending")
+    if outcome.failure:
+        return Item(outcome.text, None, outcome.failure, "failed")
     if outcome.json is None:
-        return Item(outcome.text, None, outcome.failure)
+        return Item(outcome.text, status="skipped" if outcome.skipped else "succeeded")
     try:
-        data = model.validate_json(outcome.json) if model else json.loads(outcome.json)
+        is_typed = model and not (outcome.returned and has_documents(outcome.json))
+        data = (
+            model.validate_json(outcome.json)
+            if model and is_typed
+            else value_of(outcome, described)
+        )
     except ValidationError as error:
         problem = error.errors()[0]
         raise InvalidRequest(
             f"A stored answer does not fit {error.title}: {problem['loc']}: {problem['msg']}. "
             "The worker did not have this model. client.job(id) reads the answers as plain JSON."
         ) from None
-    return Item(outcome.text, data)
+    return Item(as_text(value_of(outcome, described)) if outcome.returned else outcome.text, data)
 
 
-def _output_models(definition: Agent | Pipeline | None) -> dict[str, TypeAdapter[Any] | None]:
+def output_types(definition: Agent | Pipeline | None) -> dict[str, TypeAdapter[Any] | None]:
     if isinstance(definition, Pipeline):
-        outputs = {step.name: step.output_type for step in definition.steps}
+        outputs = {step.name: step.output_type for step in definition.all_steps}
     else:
         outputs = {definition.name: definition.output} if definition else {}
     return {name: adapter_of(output) for name, output in outputs.items()}

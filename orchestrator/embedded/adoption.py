@@ -29,7 +29,7 @@ class Adoption:
         """Have the embedded worker ready, with the definition's functions."""
         self.definition = definition or self.definition
         if self._embedded:
-            self._embedded.take(self.job, cast_of(self.definition) if self.definition else None)
+            self._embedded.take(self.job, self.definition)
 
     def rescue(self) -> None:
         """Run it here once its own worker is gone, with the turns that it is queued behind."""

@@ -10,8 +10,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING
 
 from warmfront.orchestrator.backend import Backend
+from warmfront.orchestrator.pipeline.plan import cast_of
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.mcp import McpServer
+from warmfront.shared.definitions.pipeline import AnyStep, Pipeline
 from warmfront.shared.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ class Embedded:
         self._backend, self._servers = backend, servers
         self._environment = dict(os.environ)
         self._casts: dict[str, Sequence[Agent]] = {}
+        self._steps: dict[str, dict[str, AnyStep]] = {}
         self._to_adopt: set[str] = set()
         self._pid = os.getpid()
         self._prune_at = FIRST_PRUNE
@@ -34,10 +37,11 @@ class Embedded:
         self._worker: Worker | None = None
         self._started: Future[None] | None = None
 
-    def take(self, job: str, cast: Sequence[Agent] | None) -> None:
-        """Be ready to run this job, with these agents' functions."""
+    def take(self, job: str, definition: Agent | Pipeline | None) -> None:
+        """Be ready to run this job, with the definition's functions."""
         if os.getpid() != self._pid:
             raise InvalidRequest("A forked process needs an embedded client of its own.")
+        cast = cast_of(definition) if definition else None
         for agent in cast or ():
             for member in agent.team:
                 self._check(member)
@@ -46,6 +50,8 @@ class Embedded:
                 self._prune()
             if cast is not None:
                 self._casts[job] = cast
+            if isinstance(definition, Pipeline):
+                self._steps[job] = {step.name: step for step in definition.all_steps}
             if self._started is None:
                 # On a thread, where Ctrl-C cannot leave it half done.
                 starter = ThreadPoolExecutor(1)
@@ -56,7 +62,9 @@ class Embedded:
     def _start(self) -> None:
         from warmfront.orchestrator.worker import JobCode, Worker
 
-        self._worker = Worker(self._backend, JobCode(self._casts), self._servers, self._environment)
+        self._worker = Worker(
+            self._backend, JobCode(self._casts, self._steps), self._servers, self._environment
+        )
         self._worker.start(self._adopt_what_is_free)
 
     def offer(self, job: str, cast: Sequence[Agent]) -> None:
@@ -100,4 +108,5 @@ class Embedded:
         needed = {record.spec.id for record in records if record.status != "succeeded"}
         for job in set(older) - needed:
             del self._casts[job]
+            self._steps.pop(job, None)
         self._prune_at = FIRST_PRUNE + 2 * len(needed)

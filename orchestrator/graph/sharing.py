@@ -7,8 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from warmfront.orchestrator.graph.order import values_named
+from warmfront.orchestrator.graph.order import Graph
 from warmfront.orchestrator.graph.templates import root_of
+from warmfront.orchestrator.graph.uses import values_named
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.pipeline import AnyStep, Pipeline
 from warmfront.shared.text import digest
@@ -89,22 +90,22 @@ def _common_length(texts: set[str]) -> int:
     return len(common)
 
 
-def sections(pipeline: Pipeline) -> dict[str, list[str]]:
+def sections(pipeline: Pipeline, graph: Graph) -> dict[str, list[str]]:
     """For each step, the values that may go ahead of its task, the most widely used first."""
-    used = {step.name: _values_used(step) for step in pipeline.steps}
+    used = {name: _values_used(step, graph) for name, step in graph.steps.items() if step.cast}
     popularity = Counter(path for paths in used.values() for path in paths)
-    position = {step.name: n for n, step in enumerate(pipeline.steps)}
 
     def rank(path: str) -> tuple[int, int, str]:
-        return -popularity[path], position.get(root_of(path), -1), path
+        return -popularity[path], graph.index.get(root_of(path), -1), path
 
     brief = [BRIEF] if pipeline.brief.strip() else []
     return {name: [*brief, *sorted(paths, key=rank)] for name, paths in used.items()}
 
 
-def _values_used(step: AnyStep) -> list[str]:
+def _values_used(step: AnyStep, graph: Graph) -> list[str]:
     source, named = step.map_source, values_named(step)
     roots = {root_of(path) for path in [*named, source or ""]}
+    roots |= {graph.loop_of[root].name for root in roots if root in graph.loop_of}
     return [*named, *(need for need in step.needs if need not in roots)]
 
 

@@ -5,14 +5,18 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from warmfront.shared.errors import InvalidRequest, did_you_mean
+from warmfront.shared.records.documents import described
+from warmfront.shared.records.messages import Media, block_text
 from warmfront.shared.text import well_formed
 
 ITEM_NAMES = ("item", "index")
 GAP = object()
 """In a map over a map, the place of an item that failed in the first."""
+SKIPPED = object()
+"""The place of an item that a condition left out, in this map or the one before."""
 LEAD_IN_CHARS = 200
 _PLACEHOLDER = re.compile(r"\\(\{\{)|\{\{\s*(\w[\w-]*(?:\.[\w-]+)*)\s*\}\}")
 _EXPRESSION = re.compile(r"\{\{\s*+([\w-]++)[^{}\n]{0,60}\}{0,2}")
@@ -53,6 +57,7 @@ def follow(value: Any, path: str) -> Any:
     """The part of `value`, which is the path's root, that the rest of the path names."""
     reached, *fields = path.split(".")
     for field in fields:
+        value = described(value) if isinstance(value, Media) else value
         if isinstance(value, dict) and field in value:
             value = value[field]
         elif isinstance(value, list) and field.isdecimal() and int(field) < len(value):
@@ -64,9 +69,34 @@ def follow(value: Any, path: str) -> Any:
     return value
 
 
-def item_text(path: str, index: int, item: Any) -> str:
-    return as_text(follow(index if root_of(path) == "index" else item, path))
+def is_present(item: Any) -> bool:
+    return item is not GAP and item is not SKIPPED
+
+
+def item_at(path: str, index: int, item: Any) -> Any:
+    return follow(index if root_of(path) == "index" else item, path)
+
+
+class Content(NamedTuple):
+    """A value as a model is shown it. The text names each document, and they follow it."""
+
+    text: str
+    documents: tuple[Media, ...] = ()
+
+
+def content_of(value: Any) -> Content:
+    documents: list[Media] = []
+
+    def named(media: Media) -> str:
+        documents.append(media)
+        return block_text(media)
+
+    if isinstance(value, str | Media):
+        text = value if isinstance(value, str) else named(value)
+    else:
+        text = json.dumps(value, ensure_ascii=False, default=named)
+    return Content(well_formed(text), tuple(documents))
 
 
 def as_text(value: Any) -> str:
-    return well_formed(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    return content_of(value).text

@@ -9,20 +9,23 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from warmfront.orchestrator.graph import order
+from warmfront.orchestrator.graph.checks import check
+from warmfront.orchestrator.graph.order import StepError
 from warmfront.orchestrator.loaders.fields import Mistakes, ModelBuilder
 from warmfront.orchestrator.loaders.modules import load_module, load_modules
 from warmfront.orchestrator.loaders.nodes import Node, read_yaml
 from warmfront.orchestrator.loaders.source import FileError, Place
 from warmfront.shared import limits
 from warmfront.shared.definitions.agent import Agent
-from warmfront.shared.definitions.pipeline import Debate, Pipeline, Step
+from warmfront.shared.definitions.pipeline import AnyStep, Debate, Loop, Pipeline, Step
 from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.records import documents
 
 App = str | ModuleType
 ModelCheck = Callable[[str], object]
 AGENTS_IN_A_TREE = 10_000
 _DEBATE_KEYS = {"agents", "rounds", "judge"}
+_LOOP_KEYS = {"steps", "until", "max_rounds"}
 _PIPELINE_KEYS = {"steps", "agents", "defaults", "brief"}
 
 
@@ -46,8 +49,11 @@ class Loaded:
         """The graph's own checks, with their mistakes traced back to the file."""
         try:
             if isinstance(self.definition, Pipeline):
-                order.check(self.definition, inputs)
-        except order.StepError as error:
+                check(
+                    self.definition,
+                    inputs and documents.decode(documents.Encoder("the inputs").encode(inputs)),
+                )
+        except StepError as error:
             node = self.steps.get(error.step)
             place = node.fields().get(error.field, node).place if node else Place(self.path)
             raise place.error(str(error)) from None
@@ -87,9 +93,10 @@ class _File:
         self._root = read_yaml(path)
         self._top = self._root.fields()
         self._modules = [*modules, *map(self._module, self._listed("app"))]
-        self._builder = ModelBuilder(self._modules, self._agent)
+        self._builder = ModelBuilder(self._modules, self._agent, self._step)
         self._declared: dict[str, Node] = {}
         self._built: dict[str, Agent | FileError] = {}
+        self._step_nodes: dict[str, Node] = {}
         self._building: list[str] = []
         self._tree_sizes: dict[int, int] = {}
         self._defaults = Node(self._root.place, {})
@@ -101,21 +108,20 @@ class _File:
 
         self._defaults = self._top.get("defaults", self._defaults)
         self._declare()
-        mistakes, steps, nodes = Mistakes(), [], {}
+        mistakes, steps = Mistakes(), []
         for name in self._declared:
             with mistakes.noted():
                 self._declared_agent(name)
         for node in self._listed("steps"):
             with mistakes.noted():
                 steps.append(self._step(node))
-                nodes[steps[-1].name] = node
         # With a step missing, whatever is said of the list of steps is beside the point.
         given: dict[str, Any] = {"steps": steps} if steps and not mistakes.found else {}
         read = [*own, "agents", "defaults", *(["steps"] if mistakes.found else [])]
         with mistakes.noted():
             pipeline = self._builder.model(Pipeline, self._root, read, **given)
         mistakes.raise_any()
-        return Loaded(pipeline, self._modules, self._path, nodes)
+        return Loaded(pipeline, self._modules, self._path, self._step_nodes)
 
     def _listed(self, key: str) -> list[Node]:
         node = self._top.get(key)
@@ -145,10 +151,16 @@ class _File:
                 raise node.place.error(f"Another agent is named {name!r}.")
             self._declared[name] = node
 
-    def _step(self, node: Node) -> Step | Debate:
-        if "agent" not in node.fields() and _DEBATE_KEYS & node.fields().keys():
-            return self._builder.model(Debate, node)
-        return self._builder.model(Step, node)
+    def _step(self, node: Node) -> AnyStep:
+        keys = node.fields().keys()
+        if keys & {"agent", "function"} or not keys & (_LOOP_KEYS | _DEBATE_KEYS):
+            step: AnyStep = self._builder.model(Step, node)
+        elif keys & _LOOP_KEYS:
+            step = self._builder.model(Loop, node)
+        else:
+            step = self._builder.model(Debate, node)
+        self._step_nodes[step.name] = node
+        return step
 
     def _agent(self, node: Node) -> Agent:
         if isinstance(node.value, dict):

@@ -17,6 +17,7 @@ from warmfront.orchestrator.loaders.nodes import Node, read_yaml
 from warmfront.orchestrator.loaders.source import FileError, Mistake
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.hooks import Hook
+from warmfront.shared.definitions.pipeline import AnyStep
 from warmfront.shared.definitions.policies import Layer
 from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import did_you_mean
@@ -31,6 +32,9 @@ _OTHER_WORDS = {
     "for_each": "map_over",
     "schema": "output",
     "id": "name",
+    "if": "when",
+    "condition": "when",
+    "max_iterations": "max_rounds",
 }
 
 
@@ -53,7 +57,12 @@ class Mistakes:
 
 
 class ModelBuilder:
-    def __init__(self, modules: Sequence[ModuleType], agent: Callable[[Node], Agent]) -> None:
+    def __init__(
+        self,
+        modules: Sequence[ModuleType],
+        agent: Callable[[Node], Agent],
+        step: Callable[[Node], AnyStep],
+    ) -> None:
         self._modules = modules
         self._finders: dict[str, Callable[[Node], Any]] = {
             **dict.fromkeys(("agent", "agents", "judge", "delegates"), agent),
@@ -61,6 +70,9 @@ class ModelBuilder:
             "layers": partial(self.from_app, Layer),
             "hooks": partial(self.from_app, Hook),
             "output": self._output,
+            "steps": step,
+            "function": self._function,
+            **dict.fromkeys(("when", "until"), self._condition),
         }
         self._named: dict[type, dict[str, list[Any]]] = {}
 
@@ -80,6 +92,7 @@ class ModelBuilder:
                     hint = hint or f" It has: {', '.join(known)}."
                     raise node.keys[name].error(f"{what} has no field {name!r}.{hint}")
                 values[name] = self._field(name, model.model_fields[name].annotation, child)
+        has_gaps = bool(mistakes.found)
         try:
             built = model(**values)
         except ValidationError as error:
@@ -87,7 +100,7 @@ class ModelBuilder:
                 name = str(problem["loc"][0]) if problem["loc"] else ""
                 # A field that is missing because of another mistake is not a second mistake.
                 explained = name in node.fields() or did_you_mean(name, [name]) in meant
-                if not (problem["type"] == "missing" and explained):
+                if not ((problem["type"] == "missing" and explained) or (has_gaps and not name)):
                     mistakes.found.append(_located(what, name, problem, node))
             raise FileError(mistakes.found) from None
         mistakes.raise_any()
@@ -141,6 +154,29 @@ class ModelBuilder:
         elif not (self._modules or others):
             hint = " Name the module that defines it with `app:` in the file, or with --app."
         raise node.place.error(f"There is no {what} {name!r}.{hint}")
+
+    def _function(self, node: Node) -> Any:
+        if not isinstance(node.value, str):
+            raise node.place.error("Give the function's name. Its definition goes in Python.")
+        name = node.text()
+        functions = {
+            n: v for n, v in self._variables().items() if callable(v) and not isinstance(v, type)
+        }
+        if name not in functions:
+            hint = did_you_mean(name, functions)
+            if not self._modules:
+                hint = " Name the module that defines it with `app:` in the file, or with --app."
+            raise node.place.error(f"There is no function {name!r}.{hint}")
+        return functions[name]
+
+    def _condition(self, node: Node) -> Any:
+        if isinstance(node.value, dict):
+            return node.data(keep_spelling=True)
+        if isinstance(node.value, list) or not node.text().isidentifier():
+            raise node.place.error(
+                "A condition is a function's name, or paths with values: {review.accepted: true}."
+            )
+        return self._function(node)
 
     def _output(self, node: Node) -> type[BaseModel] | Any:
         if node.is_file and node.file.suffix.lower() == ".json":

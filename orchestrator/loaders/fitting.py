@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from warmfront.orchestrator.graph.order import values_named
 from warmfront.orchestrator.graph.templates import paths_in, root_of
+from warmfront.orchestrator.graph.uses import names_item, uses_of
+from warmfront.shared.definitions.attachments import Attachment
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.errors import did_you_mean
 from warmfront.shared.text import shorten
@@ -24,16 +25,18 @@ class Fitted(NamedTuple):
     """So that a misreading shows before it is paid for."""
 
 
-def inputs_of(pipeline: Pipeline) -> list[str]:
-    paths = paths_in(pipeline.brief)
-    for step in pipeline.steps:
-        paths += filter(None, [step.map_source, *values_named(step)])
-    steps = {step.name for step in pipeline.steps}
-    return [name for name in dict.fromkeys(map(root_of, paths)) if name not in steps]
+def inputs_of(pipeline: Pipeline, given: Collection[str] = ()) -> list[str]:
+    """Those that it needs, and those of `given` that it can do without but will use."""
+    names, steps = list(map(root_of, paths_in(pipeline.brief))), pipeline.all_steps
+    own = {step.name for step in steps}
+    for step in steps:
+        uses = (use for use in uses_of(step, {*own, *given}) if not names_item(step, use.path))
+        names += (use.root for use in uses if use.is_required or use.root in given)
+    return [name for name in dict.fromkeys(names) if name not in own]
 
 
 def fit(pipeline: Pipeline, given: Mapping[str, Any]) -> Fitted:
-    inputs, remarks, used = dict(given), [], inputs_of(pipeline)
+    inputs, remarks, used = dict(given), [], inputs_of(pipeline, given)
     for name, value in given.items():
         if name not in used:
             remarks.append(f"Input {name} is not used by any step.{did_you_mean(name, used)}")
@@ -49,8 +52,8 @@ def fit(pipeline: Pipeline, given: Mapping[str, Any]) -> Fitted:
 
 
 def _item_fields(pipeline: Pipeline, source: str) -> list[str]:
-    tasks = (step.task for step in pipeline.steps if step.map_source == source)
-    paths = (path for task in tasks for path in paths_in(task) if path.startswith("item."))
+    maps = (step for step in pipeline.all_steps if step.map_source == source)
+    paths = (use.path for step in maps for use in uses_of(step, ()) if use.path.startswith("item."))
     return list(dict.fromkeys(path.split(".")[1] for path in paths))
 
 
@@ -89,9 +92,15 @@ def _gaps(name: str, items: list[Any], fields: Collection[str]) -> Iterator[str]
 def _described(value: Any) -> str:
     if isinstance(value, str):
         return f"text of {len(value):,} characters"
+    if isinstance(value, Attachment):
+        return f"{value.name}, {value.media_type} of {len(value.data):,} bytes"
     if isinstance(value, dict):
         return f"an object with {shorten(', '.join(value), 200) or 'no fields'}"
     if not isinstance(value, list):
         return json.dumps(value)
-    first = f"; the first is {_described(value[0])}" if value and isinstance(value[0], dict) else ""
+    first = (
+        f"; the first is {_described(value[0])}"
+        if value and isinstance(value[0], dict | Attachment)
+        else ""
+    )
     return f"a list of {len(value):,}{first}"

@@ -10,6 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from warmfront.orchestrator.loaders.documents import (
+    files_matching,
+    is_document,
+    is_pattern,
+    read_document,
+)
 from warmfront.orchestrator.loaders.nodes import read_yaml
 from warmfront.orchestrator.loaders.source import Place, read_data, read_filled
 from warmfront.orchestrator.loaders.tables import read_table
@@ -35,6 +41,12 @@ def gather_inputs(assignments: Sequence[str], file: Path | None = None) -> dict[
             raise InvalidRequest(f"The input {name!r} is given twice. A list is {name}:='[1, 2]'.")
         if sign == ":=":
             given[name] = _parsed(value, Place(Path(f"--input {name}")))
+        elif (
+            value.startswith("@")
+            and value[1:2] != "@"
+            and is_pattern(pattern := Path(value[1:]).expanduser())
+        ):
+            given[name] = list(map(read_value, files_matching(pattern)))
         else:
             given[name] = read_value(path) if (path := file_named_by(value)) else literal(value)
     return {**(_inputs_in(file) if file else {}), **given}
@@ -54,6 +66,10 @@ def literal(value: str) -> str:
 
 def read_value(path: Path) -> Any:
     ending = path.suffix.lower()
+    if path.is_dir():
+        raise Place(path).error(f"It is a folder. For a list of its files, write '@{path}/*.pdf'.")
+    if is_document(path):
+        return read_document(path)
     if ending in (".csv", ".tsv"):
         return read_table(path)
     if ending in (".jsonl", ".ndjson"):

@@ -16,6 +16,7 @@ from typing import Any
 
 import yaml
 
+from warmfront.orchestrator.loaders.documents import is_document, read_document
 from warmfront.orchestrator.loaders.source import FileError, Place, read_data, read_text
 from warmfront.shared import limits
 
@@ -100,6 +101,8 @@ class Node:
             return [one.data(keep_spelling=keep_spelling) for one in self.value]
         if isinstance(self.value, dict):
             return {key: one.data(keep_spelling=keep_spelling) for key, one in self.value.items()}
+        if self.is_file and is_document(self.file):
+            return read_document(self.file)
         text, number = self.text(), self.number
         if number is not None and math.isfinite(number):
             return text if keep_spelling and str(number) != text else number

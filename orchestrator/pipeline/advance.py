@@ -14,16 +14,20 @@ from typing import Any
 from msgspec import structs
 
 from warmfront.orchestrator.graph.order import has_ended
+from warmfront.orchestrator.pipeline.conditions import Evaluate
 from warmfront.orchestrator.pipeline.launch import Launch, Start
 from warmfront.orchestrator.pipeline.layout import lay_out
-from warmfront.orchestrator.pipeline.plan import Plan, decode_pipeline
-from warmfront.orchestrator.pipeline.prompts import SharedInput
-from warmfront.orchestrator.pipeline.scheduler import Scheduler
-from warmfront.orchestrator.pipeline.state import StepStates, collected
+from warmfront.orchestrator.pipeline.loops import keeps_session
+from warmfront.orchestrator.pipeline.plan import Plan, decode_pipeline, has_function_conditions
+from warmfront.orchestrator.pipeline.prompts import Prompt, SharedInput
+from warmfront.orchestrator.pipeline.resuming import reopened
+from warmfront.orchestrator.pipeline.scheduler import Scheduler, report_ends
+from warmfront.orchestrator.pipeline.state import StepStates, collected, gravest
 from warmfront.orchestrator.pipeline.values import Inputs, outcomes_of
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.celery.dispatcher import Dispatcher
 from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.errors import Failure, FailureKind, InvalidRequest, StoreUnavailable
 from warmfront.shared.records.events import Event
 from warmfront.shared.records.jobs import Approval, Frontier, JobStatus, StepState
@@ -47,6 +51,15 @@ class Waves:
         self.plan = lru_cache(64)(self._plan)
         self.shared_input = lru_cache(64)(self._shared_input)
         self._dispatcher = dispatcher
+        self.evaluate: Evaluate | None = None
+        """Set by a worker, which alone has the functions of conditions."""
+
+    def begin(self, job: str, pipeline: Pipeline, queue: str) -> None:
+        """The client starts the first wave, unless that may call a user's function."""
+        if has_function_conditions(pipeline):
+            self._dispatcher.send([Ticket("advance", job, queue, f"job={job}", 0)])
+        else:
+            self.advance(job)
 
     def advance(self, job: str) -> None:
         lock = self.store.wave_locks.begin(job)
@@ -98,47 +111,65 @@ class _Advance:
     def run(self) -> list[Ticket]:
         begins = self._lock.resumed or self._lock.frontier is None
         moved = self._reset() if begins else self._collect(self._frontier.steps)
-        ready = Scheduler(
+        ready = self._scheduler()
+        if stop := self._lock.stopping:
+            report_ends(self._report, self._states.read(moved))
+        else:
+            fatal = self._states.read(ready.look_beyond(moved))
+            stop = gravest(fatal) or self._exhausted_budget(ready.starts)
+        if stop:
+            ready = self._wind_down(stop)
+        if not (ready.starts or ready.waiting or self._parked):
+            failure = self._final_failure(stop)
+            return self._commit("failed" if failure else "succeeded", failure)
+        self._ask(ready.approvals)
+        self._start(ready.starts)
+        self._release_sessions()
+        starting = (start.work.step.name for start in ready.starts)
+        steps = (*starting, *ready.waiting, *sorted(self._parked))
+        self._frontier = structs.replace(self._frontier, steps=steps)
+        return self._commit()
+
+    def _scheduler(self, *, is_stopping: bool = False) -> Scheduler:
+        return Scheduler(
             self._store,
             self._job,
             self._plan,
             self._states,
             lambda: self._shared_input,
+            self._waves.evaluate,
+            self._report,
             self._parked,
+            is_stopping=is_stopping,
         )
-        fatal = ready.look_beyond(moved)
-        self._report_ends(ready.ended)
 
-        stop = self._lock.stopping or self._first_failure(fatal)
-        if stop := stop or self._exhausted_budget(ready.starts):
-            return self._wind_down(stop)
-        if not (ready.starts or ready.waiting or self._parked):
-            failure = self._first_failure(self._plan.steps)
-            return self._commit("failed" if failure else "succeeded", failure)
-        self._ask(ready.approvals)
-        self._start(ready.starts)
-        starting = (start.prompt.step.name for start in ready.starts)
-        steps = (*starting, *ready.waiting, *sorted(self._parked))
-        self._frontier = structs.replace(self._frontier, steps=steps)
-        return self._commit()
-
-    def _wind_down(self, stop: Failure) -> list[Ticket]:
-        """What is parked may have been paid for, so the job fails only when that has ended."""
-        if self._parked:
+    def _wind_down(self, stop: Failure) -> Scheduler:
+        """The job fails once what is parked has ended, and then the steps that always run."""
+        has_last_steps = self._plan.has_steps_that_always_run
+        if self._parked or has_last_steps:
             parked, self._parked = self._parked, self._store.wave_locks.wind_down(self._lock, stop)
-            self._report_ends(self._collect(sorted(parked - self._parked)))
-        if self._parked:
-            self._frontier = structs.replace(self._frontier, steps=tuple(sorted(self._parked)))
-            return self._commit()
-        # A run that stops the job does not know its step's message.
-        told = self._first_failure(self._plan.steps) if stop.stops_job else None
-        return self._commit("failed", told if told and told.stops_job else stop)
+            closed = self._collect(sorted(parked - self._parked))
+            report_ends(self._report, self._states.read(closed))
+        last = self._scheduler(is_stopping=True)
+        if has_last_steps:
+            last.look_beyond([name for name, s in self._states.items() if not has_ended(s)])
+        return last
 
-    def _report_ends(self, names: Iterable[str]) -> None:
-        for name, state in self._states.read(names).items():
-            if has_ended(state):
-                details = {"error": state.failure.message} if state.failure else {}
-                self._report(f"step.{state.status}", name, **details)
+    def _final_failure(self, stop: Failure | None) -> Failure | None:
+        if stop and not stop.stops_job:
+            return stop
+        # A run that stops the job does not know its step's message.
+        told = gravest(self._states)
+        return told if stop is None or (told and told.stops_job) else stop
+
+    def _release_sessions(self) -> None:
+        """Those of a loop that has just ended were being kept warm for another round."""
+        graph, job = self._plan.graph, self._job.id
+        for name, state in list(self._states.changed.items()):
+            for member in graph.members(name) if has_ended(state) else ():
+                if keeps_session(graph, graph.steps[member]):
+                    runs = self._store.runs.records(self._states[member].run_ids(job))
+                    self._ops.append(self._store.runs.end_turns([r.spec.session for r in runs]))
 
     def _commit(
         self, status: JobStatus | None = None, failure: Failure | None = None
@@ -152,16 +183,14 @@ class _Advance:
         self._events.append(Event(kind, self._waves.clock(), step, data=data))
 
     def _reset(self) -> list[str]:
-        """All that has not succeeded may run again. A run that succeeded is never repeated."""
         states = self._states.read(self._plan.steps)
-        missing = [name for name, state in states.items() if state.status != "succeeded"]
         locks, job = self._store.wave_locks, self._job.id
         rejected = (s for s in states.values() if s.failure and s.failure.kind == "rejected")
         if forgetting := [locks.forget_decision(job, state.approval) for state in rejected]:
             locks.prepare(self._lock, forgetting)
-        for name in missing:
-            self._states.set(name, status="pending", failure=None, succeeded=0)
-        return missing
+        for name, state in (again := reopened(self._plan.graph, states)).items():
+            self._states.set(name, state)
+        return list(again)
 
     def _collect(self, names: Iterable[str]) -> list[str]:
         states = self._states.read(names)
@@ -194,19 +223,10 @@ class _Advance:
             breaks=dict(Counter(event.data["cause"] for event in breaks)),
         )
 
-    def _first_failure(self, names: Iterable[str]) -> Failure | None:
-        """One that every other step would have met too comes before the rest."""
-        failures = [
-            structs.replace(s.failure, message=f"Step {name!r} failed: {s.failure.message}")
-            for name, s in self._states.read(names).items()
-            if s.failure
-        ]
-        return max(failures, key=lambda f: (f.stops_job, f.kind != "skipped"), default=None)
-
     def _exhausted_budget(self, starts: list[Start]) -> Failure | None:
-        if not starts:
+        changes, agents = self._lock.budget, {prompt.agent for prompt in _prompts(starts)}
+        if not agents:
             return None
-        changes, agents = self._lock.budget, {start.prompt.agent for start in starts}
         scopes = scopes_of_job(self._job, changes, self._waves.settings.budget)
         scopes += [agent_scope(self._plan.agents[ref], changes) for ref in sorted(agents)]
         return self._store.budgets.exhausted(scopes)
@@ -221,13 +241,19 @@ class _Advance:
             return
         number = self._frontier.wave + 1
         self._frontier = structs.replace(self._frontier, wave=number)
-        names = [start.prompt.step.name for start in starts]
+        names = [start.work.step.name for start in starts]
         for name, start in zip(names, starts, strict=True):
-            self._states.set(name, status="running", runs=start.numbers.stop, wave=number)
-        layouts = lay_out([start.prompt for start in starts], self._shared_input)
+            self._states.set(name, status="running", runs=start.runs, wave=number)
+        prompts = _prompts(starts)
+        laid_out = lay_out(prompts, self._shared_input) if prompts else []
+        layouts = {p.step.name: layout for p, layout in zip(prompts, laid_out, strict=True)}
         launch = Launch(self._store, self._waves.catalogue, self._lock, self._plan)
-        self._ops += launch.prepare(list(zip(starts, layouts, strict=True)), self._waves.clock())
+        self._ops += launch.prepare(starts, layouts, self._waves.clock())
         self._report("wave.started", wave=number, steps=names)
+
+
+def _prompts(starts: list[Start]) -> list[Prompt]:
+    return [start.work for start in starts if isinstance(start.work, Prompt)]
 
 
 def _since(earlier: Usage, now: Usage) -> Usage:

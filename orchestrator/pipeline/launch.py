@@ -3,18 +3,33 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from warmfront.orchestrator.pipeline.kinds import KINDS
+from msgspec import structs
+
+from warmfront.orchestrator.graph.templates import SKIPPED
+from warmfront.orchestrator.pipeline.calls import Calls, encoded
+from warmfront.orchestrator.pipeline.kinds import KINDS, Turn
 from warmfront.orchestrator.pipeline.layout import Layout
+from warmfront.orchestrator.pipeline.loops import keeps_session
 from warmfront.orchestrator.pipeline.plan import Plan
 from warmfront.orchestrator.pipeline.prompts import Prompt
+from warmfront.orchestrator.pipeline.state import NOT_STARTED
+from warmfront.orchestrator.pipeline.work import Work
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.errors import InvalidRequest
-from warmfront.shared.records.jobs import Ask, FollowUp, RunSpec, lane_id, run_id
+from warmfront.shared.records.jobs import (
+    Ask,
+    FollowUp,
+    Outcome,
+    RunSpec,
+    StepState,
+    lane_id,
+    run_id,
+)
 from warmfront.shared.store import Store
-from warmfront.shared.store.connection import Op
+from warmfront.shared.store.connection import Op, pack
 from warmfront.shared.store.wave_lock import WaveLock
 from warmfront.shared.text import CHARS_PER_TOKEN, digest
 
@@ -22,29 +37,36 @@ from warmfront.shared.text import CHARS_PER_TOKEN, digest
 HEAD_START_SECONDS = 0.03
 FOLLOWER_SECONDS = 0.001
 BATCH, BATCH_BYTES = 250, 8_000_000
+FUNCTION_SECONDS = 3600
+"""The time-out of a function step that states none, as for a tool."""
 
 
 @dataclass(frozen=True)
 class Start:
     """A step that joins the wave."""
 
-    prompt: Prompt
+    work: Work
+    state: StepState
     said: Sequence[str] = ()
     """In a debate, the turns so far."""
 
     @property
+    def runs(self) -> int:
+        """With those that it has made already."""
+        return len(self.said) + self.work.runs
+
+    @property
     def numbers(self) -> range:
-        return range(len(self.said), len(self.said) + self.prompt.runs)
+        return range(self.state.first + len(self.said), self.state.first + self.runs)
 
     @property
     def width(self) -> int:
-        step = self.prompt.step
-        return KINDS[step.kind].width(step, self.prompt.runs)
+        step = self.work.step
+        return KINDS[step.kind].width(step, self.work.runs)
 
     @property
-    def opens_session(self) -> bool:
-        step = self.prompt.step
-        return KINDS[step.kind].turn(step, len(self.said)).opens_session
+    def turn(self) -> Turn:
+        return KINDS[self.work.step.kind].turn(self.work.step, len(self.said))
 
 
 class Launch:
@@ -54,9 +76,9 @@ class Launch:
         self._held: set[str] = set()
         self._kept_warm: set[Hashable] = set()
 
-    def prepare(self, wave: Sequence[tuple[Start, Layout]], now: float) -> list[Op]:
+    def prepare(self, wave: Sequence[Start], layouts: Mapping[str, Layout], now: float) -> list[Op]:
         """Stores a large wave in batches. Returns the operations that start its runs."""
-        creation = (op for start, layout in wave for op in self._creation(start, layout))
+        creation = (op for start in wave for op in self._creation(start, layouts))
         batch: list[Op] = []
         size = 0
         for operation in creation:
@@ -65,58 +87,112 @@ class Launch:
             if len(batch) == BATCH or size > BATCH_BYTES:
                 self._store.wave_locks.prepare(self._lock, batch)
                 batch, size = [], 0
-        for (start, _), delays in zip(wave, self._delays(wave, now), strict=True):
-            index = self._plan.index[start.prompt.step.name]
-            batch.append(self._store.runs.start(self._job.id, index, start.numbers, delays))
+        for start, delays in zip(wave, self._delays(wave, layouts, now), strict=True):
+            runs = self._store.runs
+            batch.append(runs.start(self._job.id, start.state.index, start.numbers, delays))
         return batch
 
-    def _creation(self, start: Start, layout: Layout) -> Iterator[Op]:
-        prompt, step, job = start.prompt, start.prompt.step, self._job.id
-        for section in layout.shared if start.opens_session else ():
+    def _creation(self, start: Start, layouts: Mapping[str, Layout]) -> Iterator[Op]:
+        work = start.work
+        if isinstance(work, Calls):
+            yield from self._calls(start, work)
+        elif isinstance(work, Prompt):
+            yield from self._tasks(start, work, layouts[work.step.name])
+        for place, item in work.omitted():
+            outcome = Outcome(skipped=True) if item is SKIPPED else Outcome(failure=NOT_STARTED)
+            yield self._store.runs.create(self._run(start, place), str(outcome.skipped), outcome)
+
+    def _run(self, start: Start, place: int) -> RunSpec:
+        """What runs of every kind have."""
+        step = start.work.step
+        name = run_id(self._job.id, start.state.index, start.numbers[place])
+        return RunSpec(
+            id=name,
+            job=self._job.id,
+            step=step.name,
+            session=name,
+            agent="",
+            agent_name="",
+            code=(),
+            ask=Ask(text=""),
+            item=None if start.work.items is None else place,
+            round=start.state.round,
+            retries=step.retries,
+            timeout_seconds=step.timeout_seconds,
+        )
+
+    def _create(self, start: Start, run: RunSpec, given: str) -> Op:
+        """A run that has succeeded on the same input is not run again."""
+        version, ask = start.state.version, run.ask
+        parts = [
+            given,
+            ask.text,
+            *(media.ref for media in ask.media),
+            *[str(version)] * bool(version),
+        ]
+        run = structs.replace(run, ask=structs.replace(ask, version=version))
+        return self._store.runs.create(run, digest(*parts)[:16])
+
+    def _calls(self, start: Start, work: Calls) -> Iterator[Op]:
+        ref, hold = self._store.blobs.hold(f"job:{self._job.id}", pack(work.call))
+        yield hold
+        given = work.fingerprint
+        for place in work.present:
+            run = structs.replace(
+                self._run(start, place),
+                function=ref,
+                agent_name=work.call.function["name"],
+                ask=Ask(text="" if work.items is None else encoded(work.items[place])),
+                timeout_seconds=work.step.timeout_seconds or FUNCTION_SECONDS,
+            )
+            yield self._create(start, run, given)
+
+    def _tasks(self, start: Start, prompt: Prompt, layout: Layout) -> Iterator[Op]:
+        step, turn, index = prompt.step, start.turn, start.state.index
+        for section in layout.shared if turn.opens_session else ():
             if section.ref not in self._held:
                 self._held.add(section.ref)
-                yield self._store.blobs.hold(f"job:{job}", section.text.encode())[1]
-        index, given, share = self._plan.index[step.name], prompt.fingerprint, layout.share
-        for position, task in prompt.tasks(layout.template):
-            number, kind = start.numbers[position], KINDS[step.kind]
-            name, turn = run_id(job, index, number), kind.turn(step, number)
-            task = kind.message(step, task, start.said)
-            run = RunSpec(
-                id=name,
-                job=job,
-                step=step.name,
-                session=f"{lane_id(job, index)}.{turn.session}" if turn.session else name,
+                yield self._store.blobs.hold(f"job:{self._job.id}", section.text.encode())[1]
+        given, share = prompt.fingerprint, layout.share
+        lane, in_rounds = lane_id(self._job.id, index), keeps_session(self._plan.graph, step)
+        for task in prompt.tasks(layout.template):
+            task = task._replace(text=KINDS[step.kind].message(step, task.text, start.said))
+            run = self._run(start, task.place)
+            session = turn.session or (f"rounds{task.place}" if in_rounds else "")
+            run = structs.replace(
+                run,
+                session=f"{lane}.{session}" if session else run.id,
                 agent=prompt.agent,
                 agent_name=self._plan.agents[prompt.agent].name,
                 code=(str(self._plan.code_numbers[index] + turn.member),),
-                ask=layout.ask(task) if start.opens_session else Ask(text=task),
+                ask=layout.ask(task) if turn.opens_session else Ask(text=task.text),
                 setup=layout.setup,
-                item=None if prompt.items is None else number,
-                follow_up=self._follow_up(start, layout, number),
+                follow_up=self._follow_up(start, layout, task.place, in_rounds),
                 share=share,
-                retries=step.retries,
-                timeout_seconds=step.timeout_seconds,
             )
-            yield self._store.runs.create(run, digest(given, task)[:16])
+            yield self._create(start, run, given)
 
-    def _follow_up(self, start: Start, layout: Layout, number: int) -> FollowUp:
+    def _follow_up(self, start: Start, layout: Layout, place: int, in_rounds: bool) -> FollowUp:
         """One run of the wave answers for each prefix that a later wave needs."""
-        step, prefix = start.prompt.step, layout.system.prefix
-        if KINDS[step.kind].turn(step, number).has_next:
+        name, prefix = start.work.step.name, layout.system.prefix
+        has_next_round = in_rounds and start.state.round < self._plan.graph.loop_of[name].max_rounds
+        if start.turn.has_next or has_next_round:
             return "turn"
-        needed_later = self._plan.last_use.get(prefix, 0) > self._plan.depth[step.name]
-        if not needed_later or number != start.numbers[-1] or prefix in self._kept_warm:
+        needed_later = self._plan.last_use.get(prefix, 0) > self._plan.depth[name]
+        if not needed_later or place != start.work.present[-1] or prefix in self._kept_warm:
             return "nothing"
         self._kept_warm.add(prefix)
         return "prefix"
 
-    def _delays(self, wave: Sequence[tuple[Start, Layout]], now: float) -> Iterator[list[float]]:
-        shares = [layout.share if self._can_wait(start, layout) else "" for start, layout in wave]
+    def _delays(
+        self, wave: Sequence[Start], layouts: Mapping[str, Layout], now: float
+    ) -> Iterator[list[float]]:
+        shares = [self._awaited(start, layouts.get(start.work.step.name)) for start in wave]
         distinct = list(set(shares) - {""})
         warm = self._store.prefix_cache.warm_ttls(distinct, now) if distinct else []
         cold = {share for share, ttl in zip(distinct, warm, strict=True) if not ttl}
         ahead = Counter[str]()
-        for (start, _), share in zip(wave, shares, strict=True):
+        for start, share in zip(wave, shares, strict=True):
             places = range(ahead[share], ahead[share] + start.width)
             ahead[share] += start.width
             yield [self._delay(place if share in cold else 0) for place in places]
@@ -126,14 +202,16 @@ class Launch:
             return place * self._job.stagger_seconds
         return place and HEAD_START_SECONDS + place * FOLLOWER_SECONDS
 
-    def _can_wait(self, start: Start, layout: Layout) -> bool:
-        """Whether waiting for another run would get it a cached prefix."""
-        agent = self._plan.agents[start.prompt.agent]
-        if not (start.opens_session and agent.cache.enabled and agent.cache.warm_up):
-            return False
+    def _awaited(self, start: Start, layout: Layout | None) -> str:
+        """The prefix that waiting for another run would get it from the cache, if any."""
+        if not (layout and isinstance(start.work, Prompt)):
+            return ""
+        agent = self._plan.agents[start.work.agent]
+        if not (start.turn.opens_session and agent.cache.enabled and agent.cache.warm_up):
+            return ""
         try:
             least = self._catalogue.capabilities(agent.model).min_cache_tokens
         except InvalidRequest:
             least = 0  # Only the workers have been told of this model.
         tools = sum(len(tool.description) + len(str(tool.input_schema)) for tool in agent.tools)
-        return (layout.shared_chars + tools) / CHARS_PER_TOKEN >= least
+        return layout.share if (layout.shared_chars + tools) / CHARS_PER_TOKEN >= least else ""

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from warmfront.orchestrator.graph import sharing, templates
 from warmfront.orchestrator.graph.sharing import Readers, SystemPrompt
-from warmfront.orchestrator.pipeline.prompts import Prompt, Section, SharedInput
+from warmfront.orchestrator.pipeline.prompts import Prompt, Section, SharedInput, Task
 from warmfront.shared.records.jobs import Ask, Setup
 from warmfront.shared.text import digest
 
@@ -37,22 +37,31 @@ class Layout:
 
     @property
     def share(self) -> str:
-        first = (section.ref for section in self.shared[: min(self.cuts, default=0)])
+        first = (section.identity for section in self.shared[: min(self.cuts, default=0)])
         return digest(self.system.family, self.system.common, *first) if self.has_company else ""
 
     @property
     def shared_chars(self) -> int:
         marked = self.shared[: max(self.cuts, default=0)]
-        return len(self.system.common) + sum(len(section.text) for section in marked)
+        return len(self.system.common) + sum(section.chars for section in marked)
 
-    def ask(self, task: str) -> Ask:
-        shared = tuple(section.ref for section in self.shared)
-        return Ask(text=task, shared=shared, cuts=self.cuts, readers=self.readers, role=self.role)
+    def ask(self, task: Task) -> Ask:
+        documents = tuple(section.documents for section in self.shared)
+        return Ask(
+            text=task.text,
+            shared=tuple(section.ref for section in self.shared),
+            documents=documents if any(documents) else (),
+            cuts=self.cuts,
+            readers=self.readers,
+            role="\n\n".join(filter(None, [self.role, task.lead_in])),
+            media=task.documents,
+        )
 
 
 def lay_out(prompts: Sequence[Prompt], shared_input: SharedInput) -> list[Layout]:
     prompts = _with_input_first_where_it_pays(prompts)
-    wave = Readers((p.system.prefix, list(p.sections), p.runs) for p in prompts)
+    opening = (prompt for prompt in prompts if prompt.heard is None)
+    wave = Readers((p.system.prefix, list(p.sections), len(p.present)) for p in opening)
     return _with_readers([_layout(prompt, wave, shared_input) for prompt in prompts], prompts)
 
 
@@ -61,17 +70,19 @@ def _with_readers(layouts: Sequence[Layout], prompts: Sequence[Prompt]) -> list[
 
     def openings(layout: Layout) -> list[object]:
         system = layout.system.prefix, "" if layout.setup.role_in_message else layout.system.role
-        return [(system, *(s.ref for s in layout.shared[:cut])) for cut in (0, *layout.cuts)]
+        return [(system, *(s.identity for s in layout.shared[:cut])) for cut in (0, *layout.cuts)]
 
     runs: dict[object, int] = defaultdict(int)
     for layout, prompt in zip(layouts, prompts, strict=True):
         for opening in openings(layout):
-            runs[opening] += prompt.runs
+            runs[opening] += len(prompt.present)
     return [replace(one, readers=tuple(runs[o] for o in openings(one))) for one in layouts]
 
 
 def _layout(prompt: Prompt, wave: Readers, shared_input: SharedInput) -> Layout:
     system, shared, task = prompt.system, list(prompt.sections.values()), prompt.step.task
+    if prompt.heard is not None:
+        return Layout(system, shared, (), "", task, has_company=False)
     cuts, role = _cuts(prompt, wave, shared_input), system.role.strip()
     has_company = wave.shares_prefix(system.prefix) or shared_input.readers.shares_prefix(
         system.prefix
@@ -83,7 +94,7 @@ def _layout(prompt: Prompt, wave: Readers, shared_input: SharedInput) -> Layout:
     opening, rest = templates.split_before_item(task)
     if len(opening) < SHARED_TASK_CHARS:
         opening, rest = "", task
-    shared += [Section.of(text) for text in (role, prompt.fill(opening)) if text.strip()]
+    shared += [Section.of(text) for text in (role, prompt.fill(opening).text) if text.strip()]
     return Layout(system, shared, tuple(sorted({*cuts[:1], len(shared)} - {0})), "", rest, True)
 
 
@@ -100,15 +111,15 @@ def _with_input_first_where_it_pays(prompts: Sequence[Prompt]) -> list[Prompt]:
     """Agents with unlike instructions can share a long input only if it comes before those."""
     by_opening: dict[tuple[str, str], list[Prompt]] = defaultdict(list)
     for prompt in prompts:
-        if prompt.sections and prompt.items is None:
+        if prompt.sections and prompt.items is None and prompt.heard is None:
             by_opening[prompt.system.family, next(iter(prompt.sections))].append(prompt)
     moved = {}
     for siblings in by_opening.values():
         chars = 0
         for column in zip(*(prompt.sections.values() for prompt in siblings), strict=False):
-            if len({section.ref for section in column}) > 1:
+            if len({section.identity for section in column}) > 1:
                 break
-            chars += len(column[0].text)
+            chars += column[0].chars
         if sharing.input_outweighs_instructions([prompt.system for prompt in siblings], chars):
             for prompt in siblings:
                 family, common, role = prompt.system

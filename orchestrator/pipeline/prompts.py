@@ -1,19 +1,24 @@
-"""What each step is told: the sections that go ahead of its task, and the task itself."""
+"""What each agent is told: the sections that go ahead of its task, and the task itself."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from warmfront.orchestrator.graph import templates
-from warmfront.orchestrator.graph.order import check_items, values_named
+from warmfront.orchestrator.graph.checks import check_items, require_few
 from warmfront.orchestrator.graph.sharing import BRIEF, Readers, SystemPrompt
+from warmfront.orchestrator.graph.templates import Content, content_of, root_of
+from warmfront.orchestrator.graph.uses import values_named
+from warmfront.orchestrator.pipeline import loops
 from warmfront.orchestrator.pipeline.plan import Plan
-from warmfront.orchestrator.pipeline.values import Inputs, Values
+from warmfront.orchestrator.pipeline.values import Absent, Inputs, Values
+from warmfront.orchestrator.pipeline.work import Work
 from warmfront.shared import limits
-from warmfront.shared.definitions.pipeline import AnyStep
-from warmfront.shared.text import digest, tagged
+from warmfront.shared.definitions.pipeline import WorkStep
+from warmfront.shared.records.messages import Media
+from warmfront.shared.text import CHARS_PER_TOKEN, digest, shorten, tagged
 
 INLINE_CHARS = 500
 """A value up to this long goes where the task names it. A longer one goes ahead of the task."""
@@ -23,23 +28,49 @@ class Section(NamedTuple):
     text: str
     ref: str
     """Its blob."""
+    documents: tuple[Media, ...] = ()
 
     @classmethod
-    def of(cls, text: str) -> Section:
-        return cls(text, digest(text))
+    def of(cls, text: str, documents: Sequence[Media] = ()) -> Section:
+        return cls(text, digest(text), tuple(documents))
+
+    @property
+    def identity(self) -> str:
+        """Two documents may have one name."""
+        refs = [media.ref for media in self.documents]
+        return digest(self.ref, *refs) if refs else self.ref
+
+    @property
+    def chars(self) -> int:
+        """With each document counted as the text that would cost as much."""
+        return len(self.text) + CHARS_PER_TOKEN * sum(media.tokens for media in self.documents)
+
+
+class Task(NamedTuple):
+    place: int
+    text: str
+    documents: tuple[Media, ...]
+    """Those of a map's item."""
+    lead_in: str
+
+
+def _is_short(content: Content) -> bool:
+    return len(content.text) <= INLINE_CHARS and not content.documents
 
 
 class SharedInput:
     """What is the same for every wave of a job."""
 
     def __init__(self, plan: Plan, inputs: Inputs) -> None:
-        def text(path: str) -> str:
-            return templates.as_text(inputs.at(path))
-
-        self.brief = Section.of(tagged("brief", templates.fill(plan.pipeline.brief, text)))
+        brief = plan.pipeline.brief
+        named = {path: content_of(inputs.at(path)) for path in templates.paths_in(brief)}
+        self.brief = Section.of(
+            tagged("brief", templates.fill(brief, lambda path: named[path].text)),
+            [media for content in named.values() for media in content.documents],
+        )
         paths = {path for paths in plan.sections.values() for path in paths} - {BRIEF}
-        given = (path for path in paths if templates.root_of(path) not in plan.steps)
-        self.short_inputs = {p: value for p in given if len(value := text(p)) <= INLINE_CHARS}
+        given = ((p, content_of(inputs.at(p))) for p in paths if root_of(p) not in plan.steps)
+        self.short_inputs = {path: content for path, content in given if _is_short(content)}
         self.sections = {
             step: [path for path in paths if path not in self.short_inputs]
             for step, paths in plan.sections.items()
@@ -53,70 +84,121 @@ class SharedInput:
 
 
 @dataclass(frozen=True)
-class Prompt:
+class Prompt(Work):
     """What all the runs of one step, or of one debater, have in common."""
 
-    step: AnyStep
     agent: str
     system: SystemPrompt
     sections: dict[str, Section]
     inline: dict[str, str]
-    items: list[Any] | None
-
-    @property
-    def runs(self) -> int:
-        return 1 if self.items is None else len(self.items)
+    heard: dict[str, Section] | None = None
+    """Set if it goes on with a loop's session, which has been given these already."""
+    cue: str = ""
+    feedback: dict[str, list[Any]] = field(default_factory=dict)
+    """In a loop, what later maps made of each item in the last round."""
 
     @property
     def fingerprint(self) -> str:
-        """Of the values that it was given, apart from a map's items."""
-        return digest(*(section.ref for section in self.sections.values()), *self.inline.values())
+        return digest(*(one.identity for one in self.sections.values()), *self.inline.values())
 
-    def fill(self, template: str, index: int = 0) -> str:
+    def shown(self, chars: int) -> str:
+        def text_for(path: str) -> str:
+            if section := self.sections.get(path) or (self.heard or {}).get(path):
+                return shorten(section.text.partition("\n")[2].rpartition("\n")[0], chars)
+            return self.inline.get(path, f"{{{{{path}}}}}")
+
+        return templates.fill(self.step.task, text_for)
+
+    def fill(self, template: str, index: int = 0) -> Content:
+        documents: dict[str, tuple[Media, ...]] = {}
+
         def text_for(path: str) -> str:
             if path in self.inline:
                 return self.inline[path]
-            if path in self.sections:
+            if path in self.sections or path in (self.heard or ()):
                 return f'the input "{path}" above'
             assert self.items is not None
-            return templates.item_text(path, index, self.items[index])
+            text, documents[path] = content_of(templates.item_at(path, index, self.items[index]))
+            return text
 
-        return templates.fill(template, text_for)
+        text = templates.fill(template, text_for)
+        return Content(text, tuple(dict.fromkeys(m for part in documents.values() for m in part)))
 
-    def tasks(self, template: str) -> Iterator[tuple[int, str]]:
-        for index in range(self.runs):
-            if self.items is None or self.items[index] is not templates.GAP:
-                text = self.fill(template, index)
-                what = f"characters in a task of step {self.step.name!r}"
-                limits.require_within(what, len(text), limits.MESSAGE_CHARS)
-                yield index, text if text.strip() else "(empty)"
+    def tasks(self, template: str) -> Iterator[Task]:
+        for index in self.present:
+            text, documents = self.fill(template, index)
+            what = f"characters in a task of step {self.step.name!r}"
+            limits.require_within(what, len(text), limits.MESSAGE_CHARS)
+            said = (
+                tagged("input", templates.as_text(values[index]), name)
+                for name, values in self.feedback.items()
+                if index < len(values) and values[index] is not None
+            )
+            lead_in = "\n".join([*said, self.cue]).strip()
+            yield Task(index, text if text.strip() else "(empty)", documents, lead_in)
 
 
 class PromptBuilder:
     """Drafts the prompts of one wave. They hold one copy of each section between them."""
 
     def __init__(self, plan: Plan, shared_input: SharedInput, values: Values) -> None:
-        self.shared_input, self._plan, self._values = shared_input, plan, values
-        self._sections = {BRIEF: shared_input.brief}
+        self._shared_input, self._plan, self._values = shared_input, plan, values
+        self._contents: dict[Hashable, Content] = {}
+        self._sections: dict[Hashable, Section] = {}
 
-    def text(self, path: str) -> str:
-        short = self.shared_input.short_inputs
-        return short[path] if path in short else self._values.text(path)
-
-    def draft(self, step: AnyStep, agent: str) -> Prompt:
+    def draft(self, step: WorkStep, agent: str, items: list[Any] | None) -> Prompt:
         """Raises `InvalidRequest` if a value lacks what the step's templates name."""
-        named = {path: self.text(path) for path in values_named(step)}
-        inline = {path: text for path, text in named.items() if len(text) <= INLINE_CHARS}
-        ahead = (path for path in self.shared_input.sections[step.name] if path not in inline)
-        sections = {path: self._section(path) for path in ahead}
+        name, graph, states = step.name, self._plan.graph, self._values.states
+        named = {path: self._content(path, name) for path in values_named(step)}
+        inline = {path: content.text for path, content in named.items() if _is_short(content)}
+        whole, by_item = loops.feedback_for(graph, states, step)
+        ahead = [
+            path for path in (*self._shared_input.sections[name], *whole) if path not in inline
+        ]
+        shown = (path for path in ahead if path in named or self._is_worth_showing(path, name))
+        sections = {path: self._section(path, name) for path in shown}
         size = sum(len(section.text) for section in sections.values())
         limits.require_within("characters of input to a step", size, limits.MESSAGE_CHARS)
-        items = None
-        if source := step.map_source:
-            check_items(step, items := self._values.items(source, templates.GAP))
-        return Prompt(step, agent, self._plan.system_prompts[agent], sections, inline, items)
+        require_few([one for section in sections.values() for one in section.documents], "a step")
+        if items is not None:
+            check_items(step, items, chosen=True)
+        heard = None
+        if loops.goes_on_with_session(graph, states[name], step):
+            fixed = [path for path in sections if not graph.are_in_one_loop(name, root_of(path))]
+            heard = {path: sections.pop(path) for path in fixed}
+        return Prompt(
+            step,
+            items,
+            agent,
+            self._plan.system_prompts[agent],
+            sections,
+            inline,
+            heard,
+            loops.cue(graph, states[name], name),
+            {source: self._values.at(source, name) for source in by_item},
+        )
 
-    def _section(self, path: str) -> Section:
-        if path not in self._sections:
-            self._sections[path] = Section.of(tagged("input", self.text(path), path))
-        return self._sections[path]
+    def _is_worth_showing(self, path: str, reader: str) -> bool:
+        """A need that the task does not name is shown, unless there is nothing to tell."""
+        if path == BRIEF or (state := self._values.state_of(path, reader)) is None:
+            return path == BRIEF
+        value = self._values.at(path, reader)
+        return bool(state.failure) if isinstance(value, Absent) else value is not None
+
+    def _content(self, path: str, reader: str) -> Content:
+        if path in self._shared_input.short_inputs:
+            return self._shared_input.short_inputs[path]
+        if (identity := self._values.identity(path, reader)) not in self._contents:
+            value = self._values.at(path, reader)
+            self._contents[identity] = content_of(
+                value.text if isinstance(value, Absent) else value
+            )
+        return self._contents[identity]
+
+    def _section(self, path: str, reader: str) -> Section:
+        if path == BRIEF:
+            return self._shared_input.brief
+        if (identity := self._values.identity(path, reader)) not in self._sections:
+            text, documents = self._content(path, reader)
+            self._sections[identity] = Section.of(tagged("input", text, path), documents)
+        return self._sections[identity]

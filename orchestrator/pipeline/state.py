@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec import structs
@@ -43,6 +43,9 @@ class StepStates(Mapping[str, StepState]):
         self._known.update({name: stored.get(name) or self._first(name) for name in missing})
         return {name: self._known[name] for name in names}
 
+    def items(self) -> ItemsView[str, StepState]:
+        return self.read(self).items()
+
     def _first(self, name: str) -> StepState:
         return StepState(index=self._plan.index[name], kind=self._plan.steps[name].kind)
 
@@ -55,7 +58,7 @@ NOT_STARTED = Failure("skipped", "It did not begin: the job stopped, or an earli
 
 def status_of(state: StepState, succeeded: int, ended: int) -> StepStatus:
     """By its runs, since the stored status changes only when the whole wave has ended."""
-    if state.status != "running" or ended < state.runs:
+    if state.status != "running" or ended < state.runs or state.kind == "loop":
         return state.status
     if state.runs - succeeded > state.tolerated:
         return "failed"
@@ -88,4 +91,14 @@ def collected(step: AnyStep, state: StepState, outcomes: Iterable[Outcome | None
 
 
 def _gravity(failure: Failure) -> tuple[bool, bool]:
-    return failure.stops_job, failure is not NOT_STARTED
+    return failure.stops_job, failure != NOT_STARTED
+
+
+def gravest(states: Mapping[str, StepState]) -> Failure | None:
+    """Of the steps' failures, one that every other step would have met too comes first."""
+    failures = [
+        structs.replace(s.failure, message=f"Step {name!r} failed: {s.failure.message}")
+        for name, s in states.items()
+        if s.failure
+    ]
+    return max(failures, key=lambda f: (f.stops_job, f.kind != "skipped"), default=None)

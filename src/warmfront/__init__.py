@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     )
     from warmfront.orchestrator.client.client import Client as Client
     from warmfront.orchestrator.client.history import Message as Message
+    from warmfront.orchestrator.client.items import FinishedItem as FinishedItem
     from warmfront.orchestrator.client.job import Job as Job
     from warmfront.orchestrator.client.results import (
         Item as Item,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from warmfront.shared.definitions.model_settings import ModelSettings as ModelSettings
     from warmfront.shared.definitions.pipeline import (
         Debate as Debate,
+        Loop as Loop,
         Pipeline as Pipeline,
         Step as Step,
     )
@@ -95,6 +97,7 @@ _NAMES = {
     "orchestrator.loaders.definitions": ("load",),
     "orchestrator.loaders.source": ("FileError",),
     "orchestrator.client.job": ("Job",),
+    "orchestrator.client.items": ("FinishedItem",),
     "orchestrator.client.results": ("Item", "Report", "Result", "StepResult"),
     "orchestrator.client.session": ("Session",),
     "shared.definitions.agent": ("Agent",),
@@ -131,7 +134,7 @@ _NAMES = {
     "shared.definitions.model_settings": ("ModelSettings",),
     "shared.definitions.server_tools": ("CodeExecution", "WebFetch", "WebSearch"),
     "shared.catalogue.models": ("ModelOverride", "Prices"),
-    "shared.definitions.pipeline": ("Debate", "Pipeline", "Step"),
+    "shared.definitions.pipeline": ("Debate", "Loop", "Pipeline", "Step"),
     "shared.definitions.policies": (
         "CachePolicy",
         "Compaction",

@@ -3,7 +3,9 @@ from hypothesis import example, given, strategies as st
 
 from support.pipelines import bare_agent, pipeline
 from warmfront import InvalidRequest, Step
-from warmfront.orchestrator.graph import order, sharing, templates
+from warmfront.orchestrator.graph import sharing, templates
+from warmfront.orchestrator.graph.checks import check
+from warmfront.orchestrator.graph.order import Graph
 
 clerk = bare_agent()
 TYPED = {"type": "object", "properties": {"size": {"type": "integer"}}}
@@ -57,7 +59,7 @@ def ancestors(graph, name):
 
 @given(graphs())
 def test_each_step_is_in_the_wave_after_its_last_need(graph):
-    waves = order.waves(pipeline(*(step(name, "Go.", *needs) for name, needs in graph.items())))
+    waves = Graph(pipeline(*(step(name, "Go.", *needs) for name, needs in graph.items()))).waves
     depth = {name: n for n, wave in enumerate(waves) for name in wave}
 
     assert sum(map(len, waves)) == len(graph)
@@ -71,10 +73,10 @@ def test_a_task_may_use_its_ancestors_and_no_other_step(graph, data):
     desk = pipeline(*(step(n, task if n == user else "Go.", *graph[n]) for n in graph))
 
     if used in ancestors(graph, user):
-        order.check(desk, {})
+        check(desk, {})
     else:
         with pytest.raises(InvalidRequest, match="must list"):
-            order.check(desk, {})
+            check(desk, {})
 
 
 BRACED = st.lists(st.sampled_from(["{{", "}}", "a", "item", "\\", " ", "\n", "."])).map("".join)

@@ -15,13 +15,14 @@ from warmfront.shared.definitions.agent import Agent, adapter_of, schema_of
 from warmfront.shared.definitions.bindings import OPAQUE
 from warmfront.shared.definitions.hooks import Hook
 from warmfront.shared.definitions.mcp import McpServer
-from warmfront.shared.definitions.pipeline import Pipeline
+from warmfront.shared.definitions.pipeline import AnyStep, Pipeline
 from warmfront.shared.definitions.policies import Layer
 from warmfront.shared.definitions.signatures import as_written
 from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import Failure, did_you_mean
 from warmfront.shared.records.jobs import RunSpec
 from warmfront.workers.agent.cancellation import Halt, MissingCode
+from warmfront.workers.functions.registry import AppFunctions, FunctionSource, JobFunctions
 
 Function = Callable[..., Any]
 Code = Tool | Layer | Hook
@@ -37,6 +38,8 @@ class AgentCode:
 
 
 class CodeSource(Protocol):
+    functions: FunctionSource
+
     def find(self, run: RunSpec, agent: Agent) -> AgentCode:
         """Raises a `Halt` unless every tool, layer and hook is found."""
 
@@ -44,8 +47,11 @@ class CodeSource(Protocol):
 class JobCode:
     """For an embedded worker: each job's own agents, closures included."""
 
-    def __init__(self, casts: Mapping[str, Sequence[Agent]]) -> None:
+    def __init__(
+        self, casts: Mapping[str, Sequence[Agent]], steps: Mapping[str, Mapping[str, AnyStep]]
+    ) -> None:
         self._casts = casts
+        self.functions: FunctionSource = JobFunctions(steps)
 
     def find(self, run: RunSpec, agent: Agent) -> AgentCode:
         cast, (number, *path) = self._casts.get(run.job, ()), run.code
@@ -72,6 +78,7 @@ class AppCode:
     def __init__(self, modules: Sequence[ModuleType]) -> None:
         found = list(definitions_in(modules))
         self.mcp_servers = list({id(s): s for s in found if isinstance(s, McpServer)}.values())
+        self.functions: FunctionSource = AppFunctions(modules, _named_in(modules))
         self._offered = {id(value) for value in _named_in(modules)}
         self._agents: dict[str, list[Agent]] = defaultdict(list)
         self._named: dict[tuple[type, str], list[Code]] = defaultdict(list)
@@ -178,7 +185,7 @@ def _named_in(modules: Sequence[ModuleType]) -> Iterator[object]:
 
 def _with_parts(value: object) -> Iterator[object]:
     if isinstance(value, Pipeline):
-        for agent in (agent for step in value.steps for agent in step.cast):
+        for agent in (agent for step in value.all_steps for agent in step.cast):
             yield from _with_parts(agent)
     elif isinstance(value, Agent):
         for agent in value.team:

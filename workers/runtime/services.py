@@ -17,6 +17,7 @@ from warmfront.shared.redaction import Redactor
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
 from warmfront.shared.user_code.resources import Resources
+from warmfront.workers.functions.calling import StepFunctions
 from warmfront.workers.providers.base import ProviderFault
 from warmfront.workers.providers.rate_limits import SlowStart
 from warmfront.workers.providers.registry import PROVIDERS
@@ -57,6 +58,9 @@ class Services:
         self.resources = Resources()
         self.stuck_calls = StuckCalls()
         self.redactor = Redactor(environment, urlsplit(store.db.url).password or "")
+        self.functions = StepFunctions(
+            code.functions, store, self.resources, self.stuck_calls, self.redactor
+        )
         self.draining = threading.Event()
         """Once set, each run hands itself over before its next step."""
 

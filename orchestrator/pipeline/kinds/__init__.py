@@ -2,8 +2,13 @@
 
 from typing import Any
 
-from warmfront.orchestrator.pipeline.kinds.agent import AgentKind
+from warmfront.orchestrator.pipeline.kinds.agent import AgentKind, Turn as Turn
 from warmfront.orchestrator.pipeline.kinds.debate import DebateKind
 from warmfront.orchestrator.pipeline.kinds.map import MapKind
 
-KINDS: dict[str, AgentKind[Any]] = {"agent": AgentKind(), "map": MapKind(), "debate": DebateKind()}
+_ONE_OUTPUT = AgentKind[Any]()
+KINDS: dict[str, AgentKind[Any]] = {
+    **dict.fromkeys(("agent", "function", "loop"), _ONE_OUTPUT),
+    "map": MapKind(),
+    "debate": DebateKind(),
+}

@@ -1,4 +1,4 @@
-"""One agent on one task. It is also the base of the other kinds, which say how they differ."""
+"""One run, of an agent or a function. It is the base of the other kinds."""
 
 from __future__ import annotations
 

@@ -62,7 +62,7 @@ class _Reader:
         if isinstance(value, Attachment):
             self.attachments.append(value)
             return f"[attachment {len(self.attachments)}: {value.name or value.media_type}]"
-        value = _unwrapped(value)
+        value = unwrapped(value)
         if isinstance(value, Mapping):
             plain = {_key(name): self._plain(item, depth + 1) for name, item in value.items()}
             # JSON would write 1 and "1" as one key.
@@ -72,7 +72,7 @@ class _Reader:
         return self._plain(value, depth) if isinstance(value, str | bytes) else value
 
 
-def _unwrapped(value: Any) -> Any:
+def unwrapped(value: Any) -> Any:
     """Libraries' tables, arrays and rows as plain containers, each by the method that it offers."""
     if isinstance(value, dict | list):
         return value
@@ -81,7 +81,7 @@ def _unwrapped(value: Any) -> Any:
     if isinstance(value, Message):
         return value.as_string()
     if isinstance(value, BaseModel):
-        return value.model_dump(mode="json", by_alias=True, fallback=_unwrapped)
+        return value.model_dump(mode="json", by_alias=True, fallback=unwrapped)
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, io.TextIOBase | io.BufferedIOBase):

@@ -1,0 +1,1 @@
+"""Function steps and conditions: a user's code, called with a job's values."""
