@@ -27,13 +27,14 @@ from warmfront.shared.errors import InvalidRequest, StoreUnavailable
 from warmfront.shared.settings import Settings
 from warmfront.shared.store.keys import LEASE_SECONDS
 from warmfront.workers.agent.cancellation import Control
+from warmfront.workers.probes.run import probe_models
 from warmfront.workers.runtime.maintenance import Maintenance
 from warmfront.workers.runtime.registry import AppCode, CodeSource, JobCode
 from warmfront.workers.runtime.services import Services
 from warmfront.workers.runtime.threads import POOL
 from warmfront.workers.tasks import execute_run
 
-__all__ = ["JobCode", "Worker", "cluster_worker", "serve"]
+__all__ = ["JobCode", "Worker", "cluster_worker", "probe_models", "serve"]
 
 celery_state: Any = importlib.import_module("celery._state")
 

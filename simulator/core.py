@@ -11,7 +11,9 @@ from warmfront.simulator.errors import ApiError
 from warmfront.simulator.models import Model, Tier, base_name, default_models
 from warmfront.simulator.rate_limit import Quota
 from warmfront.simulator.request import Provider, Request
+from warmfront.simulator.samples import enforced_schema, sample_of
 from warmfront.simulator.script import Answer, Fault, Reply, Script, normalise
+from warmfront.simulator.tokens import as_text
 
 DEFAULT_REPLY = Reply("This is a simulated reply.")
 
@@ -87,7 +89,10 @@ class Core:
             return self._queue.popleft()
         except IndexError:
             script = self.script
-        return normalise(script(request)) if script else DEFAULT_REPLY
+        if script:
+            return normalise(script(request))
+        schema = enforced_schema(request.body)
+        return Reply(as_text(sample_of(schema, schema))) if schema else DEFAULT_REPLY
 
     def find_model(self, name: str) -> Model:
         model = self.models.get(name) or self.models.get(base_name(name))

@@ -87,6 +87,8 @@ def _turn(client: Client, job: Job, loaded: Loaded, as_json: bool) -> Exit:
         terminal.say(terminal.as_json(job_json(client, job, result), indent=None))
     elif result.status == "succeeded" and not stream.shows_text:
         terminal.say(result.text)
+    if not as_json:
+        terminal.note_sources(result.citations)
     if result.failure:
         terminal.note(result.failure.message, "red")
     elif result.status != "succeeded":

@@ -93,6 +93,7 @@ def show_job(id: str, step: str | None, *, as_json: bool) -> None:
             if output.text:
                 terminal.say()
                 _show_output(output, job.id)
+                terminal.note_sources([] if output.items else output.citations)
 
 
 def _savings(usage: Usage) -> dict[str, str]:

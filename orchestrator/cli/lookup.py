@@ -77,6 +77,7 @@ def job_json(client: Client, job: Job, result: Result) -> dict[str, Any]:
             "status": step.status,
             "text": step.text,
             "data": _plain(step.data),
+            "citations": step.citations,
             "failure": step.failure,
             "usage": step.usage,
         }
@@ -86,6 +87,7 @@ def job_json(client: Client, job: Job, result: Result) -> dict[str, Any]:
         **record_json(client, job.info()),
         "text": result.text,
         "data": _plain(result.data),
+        "citations": result.citations,
         "steps": steps,
         "batches": client.store.batches.of_job(job.id),
         "approvals": [structs.asdict(approval) for approval in job.approvals()],

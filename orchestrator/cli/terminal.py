@@ -17,7 +17,8 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from warmfront.orchestrator.client.results import StepResult
-    from warmfront.shared.records.usage import Usage
+    from warmfront.shared.records.messages import Citation
+from warmfront.shared.records.usage import Usage
 
 PIPED_WIDTH = 1000
 TEXT_WIDTH = 78
@@ -134,3 +135,14 @@ def usage_line(usage: Usage) -> str:
         f"{dollars(usage.usd)} for {counted(usage.calls, 'call')}, "
         f"{usage.cached_share:.0%} of input from cache"
     )
+
+
+def note_sources(citations: Sequence[Citation]) -> None:
+    """On standard error, so that a pipe gets the answer alone."""
+
+    def described(one: Citation) -> str:
+        pages = f"p. {'-'.join(map(str, dict.fromkeys(one.pages)))}" if one.pages else ""
+        return one_line(" ".join(filter(None, [one.title, pages, one.url])))
+
+    for number, source in enumerate(dict.fromkeys(map(described, citations)), 1):
+        note(f"[{number}] {source}", "dim")

@@ -21,6 +21,7 @@ from warmfront.shared.errors import Failure, InvalidRequest
 from warmfront.shared.records.documents import described, has_documents
 from warmfront.shared.records.events import Event
 from warmfront.shared.records.jobs import JobStatus, Outcome, StepState, StepStatus
+from warmfront.shared.records.messages import Citation
 from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import Store, ledger
 from warmfront.shared.store.jobs import JobRecord
@@ -34,6 +35,7 @@ class Item:
     data: Any = None
     failure: Failure | None = None
     status: Literal["pending", "succeeded", "failed", "skipped"] = "succeeded"
+    citations: list[Citation] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class StepResult:
     rounds: int = 0
     """Of a loop, how many it has begun. Of a step in one, the round that this output is from."""
     ended_by: Literal["until", "max_rounds"] | None = None
+    citations: list[Citation] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ class Result(Generic[Output]):
     usage: Usage
     outputs: dict[str, StepResult] = field(repr=False)
     failure: Failure | None = None
+    citations: list[Citation] = field(default_factory=list, repr=False)
+    """The sources that the provider names for the answer: web pages, and attached PDFs."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,9 @@ def read_result(store: Store, record: JobRecord, definition: Agent | Pipeline | 
             outputs[loop] = _loop_result(outputs[loop], {name: outputs[name] for name in members})
     last = next(taken, StepResult("pending", Usage()))
     usage = ledger.total(record.spending)
-    return Result(job.id, record.status, last.text, last.data, usage, outputs, record.failure)
+    return Result(
+        job.id, record.status, last.text, last.data, usage, outputs, record.failure, last.citations
+    )
 
 
 def _step_result(
@@ -122,10 +129,12 @@ def _step_result(
     if kind.has_items:
         text = as_text([value_of(outcome, described) for outcome in outcomes])
         values = list(map(_value, outcomes, items))
-        return replace(result, text=text, data=values, items=items)
+        cited = [citation for item in items for citation in item.citations]
+        return replace(result, text=text, data=values, items=items, citations=cited)
     last = items[-1] if len(items) > untyped else Item()
     text, data = (state.transcript, None) if state.transcript else (last.text, last.data)
-    return replace(result, text=text, data=data, items=items if kind.is_sequential else [])
+    shown = items if kind.is_sequential else []
+    return replace(result, text=text, data=data, items=shown, citations=last.citations)
 
 
 def _value(outcome: Outcome | None, item: Item) -> Any:
@@ -153,8 +162,11 @@ def item_of(outcome: Outcome | None, model: TypeAdapter[Any] | None, is_over: bo
         return Item(failure=NOT_STARTED, status="failed") if is_over else Item(status="pending")
     if outcome.failure:
         return Item(outcome.text, None, outcome.failure, "failed")
+    cited = list(outcome.citations)
     if outcome.json is None:
-        return Item(outcome.text, status="skipped" if outcome.skipped else "succeeded")
+        return Item(
+            outcome.text, status="skipped" if outcome.skipped else "succeeded", citations=cited
+        )
     try:
         is_typed = model and not (outcome.returned and has_documents(outcome.json))
         data = (
@@ -168,7 +180,8 @@ def item_of(outcome: Outcome | None, model: TypeAdapter[Any] | None, is_over: bo
             f"A stored answer does not fit {error.title}: {problem['loc']}: {problem['msg']}. "
             "The worker did not have this model. client.job(id) reads the answers as plain JSON."
         ) from None
-    return Item(as_text(value_of(outcome, described)) if outcome.returned else outcome.text, data)
+    text = as_text(value_of(outcome, described)) if outcome.returned else outcome.text
+    return Item(text, data, citations=cited)
 
 
 def output_types(definition: Agent | Pipeline | None) -> dict[str, TypeAdapter[Any] | None]:

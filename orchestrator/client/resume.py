@@ -13,7 +13,7 @@ from warmfront.shared.records.jobs import JobSpec, run_id
 
 SETTINGS = frozenset(
     {"model", "max_steps", "max_tokens", "thinking", "effort", "output_retries", "budget", "cache"}
-    | {"context"}
+    | {"context", "fallback", "settings"}
 )
 """The rest is in prompts that the job has begun on."""
 

@@ -11,6 +11,7 @@ from warmfront.orchestrator.graph.order import Graph
 from warmfront.orchestrator.graph.templates import root_of
 from warmfront.orchestrator.graph.uses import values_named
 from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.model_settings import SAMPLING
 from warmfront.shared.definitions.pipeline import AnyStep, Pipeline
 from warmfront.shared.text import digest
 
@@ -20,7 +21,17 @@ OPENING_CHARS = 200
 GROUPING_DEPTH = 4
 READS_BY_OTHER_JOBS = 0.25
 """Gives weight to instructions that only one step of this job uses."""
-_BEFORE_INSTRUCTIONS = {"model", "tools", "mcp_servers", "tool_policy", "thinking", "effort"}
+_BEFORE_INSTRUCTIONS = {
+    "model",
+    "tools",
+    "mcp_servers",
+    "tool_policy",
+    "thinking",
+    "effort",
+    "server_tools",
+    "settings",
+}
+_NOT_CACHED = {"settings": {*SAMPLING, "stop_sequences", "enforce_schema"}}
 
 
 class SystemPrompt(NamedTuple):
@@ -30,6 +41,10 @@ class SystemPrompt(NamedTuple):
     """The same for agents whose requests agree up to their instructions."""
     common: str
     role: str
+    output: str = ""
+    """A digest of its result's schema."""
+    mixed_outputs: bool = False
+    """Whether any that it shares `common` with has another."""
 
     @property
     def prefix(self) -> Hashable:
@@ -41,7 +56,8 @@ def system_prompts(agents: Mapping[str, Agent], uses: Mapping[str, int]) -> dict
     families: dict[str, dict[str, str]] = defaultdict(dict)
     for ref, agent in agents.items():
         roster = [one.name + one.description for one in agent.delegates]
-        family = digest(agent.model_dump_json(include=_BEFORE_INSTRUCTIONS), *roster)
+        fields = agent.model_dump_json(include=_BEFORE_INSTRUCTIONS, exclude=_NOT_CACHED)
+        family = digest(fields, *roster)
         families[family][ref] = agent.instructions if agent.instructions.strip() else ""
     found = {}
     for family, instructions in families.items():
@@ -49,9 +65,13 @@ def system_prompts(agents: Mapping[str, Agent], uses: Mapping[str, int]) -> dict
             texts = {ref: agents[ref].system_text for ref in group.refs}
             # With no role and nothing to part from, an output's schema is shared too.
             whole = len(set(texts.values())) == 1 and not any(agents[ref].role for ref in texts)
+            outputs = {
+                ref: digest(agents[ref].model_dump_json(include={"output"})) for ref in texts
+            }
+            is_mixed = len(set(outputs.values())) > 1
             for ref, text in texts.items():
                 cut = len(text) if whole else group.chars
-                found[ref] = SystemPrompt(family, text[:cut], text[cut:])
+                found[ref] = SystemPrompt(family, text[:cut], text[cut:], outputs[ref], is_mixed)
     return found
 
 

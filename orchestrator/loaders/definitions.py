@@ -16,13 +16,15 @@ from warmfront.orchestrator.loaders.modules import load_module, load_modules
 from warmfront.orchestrator.loaders.nodes import Node, read_yaml
 from warmfront.orchestrator.loaders.source import FileError, Place
 from warmfront.shared import limits
+from warmfront.shared.catalogue.models import Capabilities
+from warmfront.shared.catalogue.support import require_bounded, require_support
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.pipeline import AnyStep, Debate, Loop, Pipeline, Step
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.records import documents
 
 App = str | ModuleType
-ModelCheck = Callable[[str], object]
+ModelCheck = Callable[[str], Capabilities | None]
 AGENTS_IN_A_TREE = 10_000
 _DEBATE_KEYS = {"agents", "rounds", "judge"}
 _LOOP_KEYS = {"steps", "until", "max_rounds"}
@@ -197,12 +199,26 @@ class _File:
             except InvalidRequest as error:
                 mistakes.found += model.place.error(str(error)).mistakes
         mistakes.raise_any()
+        self._check_support(agent, node)
         # Delegates are stored inside their parent, so names can multiply as aliases do.
         size = 1 + sum(self._tree_sizes.get(id(one), 1) for one in agent.delegates)
         if size > AGENTS_IN_A_TREE:
             raise own.place.error(f"Its delegates and theirs are more than {AGENTS_IN_A_TREE:,}.")
         self._tree_sizes[id(agent)] = size
         return agent
+
+    def _check_support(self, agent: Agent, node: Node) -> None:
+        fields = node.fields()
+        asking = fields.get("settings") or fields.get("server_tools") or node
+        for name in agent.models:
+            try:
+                if model := self._check_model(name):
+                    require_support(agent, name, model)
+                    if name == agent.model:
+                        require_bounded(agent, name, model)
+            except InvalidRequest as error:
+                at = asking if name == agent.model else fields["fallback"]
+                raise at.place.error(str(error)) from None
 
 
 def _over(base: Node, node: Node) -> Node:

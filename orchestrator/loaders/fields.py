@@ -19,6 +19,7 @@ from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.hooks import Hook
 from warmfront.shared.definitions.pipeline import AnyStep
 from warmfront.shared.definitions.policies import Layer
+from warmfront.shared.definitions.server_tools import SERVER_TOOLS
 from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import did_you_mean
 
@@ -32,6 +33,8 @@ _OTHER_WORDS = {
     "for_each": "map_over",
     "schema": "output",
     "id": "name",
+    "model_settings": "settings",
+    "stop": "stop_sequences",
     "if": "when",
     "condition": "when",
     "max_iterations": "max_rounds",
@@ -70,6 +73,8 @@ class ModelBuilder:
             "layers": partial(self.from_app, Layer),
             "hooks": partial(self.from_app, Hook),
             "output": self._output,
+            "server_tools": self._server_tool,
+            "extra_body": Node.data,
             "steps": step,
             "function": self._function,
             **dict.fromkeys(("when", "until"), self._condition),
@@ -177,6 +182,22 @@ class ModelBuilder:
                 "A condition is a function's name, or paths with values: {review.accepted: true}."
             )
         return self._function(node)
+
+    def _server_tool(self, node: Node) -> BaseModel:
+        """A name alone, a mapping with `name`, or a name with its options under it."""
+        fields = {} if isinstance(node.value, str) else node.fields()
+        if len(fields) == 1 and "name" not in fields:
+            (name, options), place = next(iter(fields.items())), next(iter(node.keys.values()))
+        elif fields and "name" not in fields:
+            raise node.place.error("A server tool needs 'name'.")
+        else:
+            named = fields.get("name", node)
+            name, options, place = named.text(), node, named.place
+        if name not in SERVER_TOOLS:
+            hint = did_you_mean(name, SERVER_TOOLS) or f" They are {', '.join(SERVER_TOOLS)}."
+            raise place.error(f"There is no server tool {name!r}.{hint}")
+        has_options = fields and not (options.is_null or options.value == "")
+        return self.model(SERVER_TOOLS[name], options) if has_options else SERVER_TOOLS[name]()
 
     def _output(self, node: Node) -> type[BaseModel] | Any:
         if node.is_file and node.file.suffix.lower() == ".json":

@@ -33,7 +33,11 @@ class Layout:
 
     @property
     def setup(self) -> Setup:
-        return Setup(common_chars=len(self.system.common), role_in_message=bool(self.shared))
+        return Setup(
+            common_chars=len(self.system.common),
+            role_in_message=bool(self.shared),
+            mixed_outputs=self.system.mixed_outputs,
+        )
 
     @property
     def share(self) -> str:
@@ -121,9 +125,10 @@ def _with_input_first_where_it_pays(prompts: Sequence[Prompt]) -> list[Prompt]:
                 break
             chars += column[0].chars
         if sharing.input_outweighs_instructions([prompt.system for prompt in siblings], chars):
+            is_mixed = len({prompt.system.output for prompt in siblings}) > 1
             for prompt in siblings:
-                family, common, role = prompt.system
+                family, common, role, output, _ = prompt.system
                 moved[prompt.step.name] = replace(
-                    prompt, system=SystemPrompt(family, "", common + role)
+                    prompt, system=SystemPrompt(family, "", common + role, output, is_mixed)
                 )
     return [moved.get(prompt.step.name, prompt) for prompt in prompts]

@@ -49,6 +49,13 @@ class CodeExecution(Definition):
     name: Literal["code_execution"] = "code_execution"
 
 
+SERVER_TOOLS: dict[str, type[Definition]] = {
+    "web_search": WebSearch,
+    "web_fetch": WebFetch,
+    "code_execution": CodeExecution,
+}
+
+
 def _named(tool: Any) -> Any:
     return {"name": tool} if isinstance(tool, str) else tool
 

@@ -16,7 +16,7 @@ from warmfront.shared.definitions.pipeline import StepKindName
 from warmfront.shared.definitions.tools import Trust
 from warmfront.shared.errors import Failure
 from warmfront.shared.records.batches import Due, Schedule
-from warmfront.shared.records.messages import Media
+from warmfront.shared.records.messages import Citation, Media
 from warmfront.shared.records.probes import Probe
 from warmfront.shared.records.usage import Usage
 
@@ -71,6 +71,8 @@ class Setup(Record, frozen=True, kw_only=True):
     """How much of the agent's system text is shared. Unset, all but its role."""
     role_in_message: bool = False
     """Whether the first message holds the rest of it, after the input that runs share."""
+    mixed_outputs: bool = False
+    """Whether it shares its prefix with agents whose results have another type, or none."""
     appended: str = ""
     allowed_tools: tuple[str, ...] | None = None
     repin: bool = False
@@ -130,6 +132,7 @@ class Outcome(Record, frozen=True, kw_only=True):
     """Whether a condition left this item out."""
     returned: bool = False
     """Whether it is a function's. `text` is then only the start, and `json` may hold documents."""
+    citations: tuple[Citation, ...] = ()
 
 
 class JobSpec(Record, frozen=True, kw_only=True):

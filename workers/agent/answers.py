@@ -58,10 +58,11 @@ def conclude(progress: Progress, agent: Agent, model: TypeAdapter[Any] | None) -
             return Nudged("retry", _EMPTY)
         return Outcome(failure=Failure("invalid_output", "The model's replies stayed empty."))
     if agent.output is None:
-        return Outcome(text=text)
+        return Outcome(text=text, citations=progress.citations)
 
     try:
-        return Outcome(text=text, json=_validated(text, schema_of(agent.output), model))
+        valid = _validated(text, schema_of(agent.output), model)
+        return Outcome(text=text, json=valid, citations=progress.citations)
     except (ValueError, RecursionError) as error:
         problem = shorten(str(error), 2_000)
     correction = f"[That is not valid: {problem}. Answer again, with JSON alone.]"

@@ -13,6 +13,7 @@ from warmfront.shared.definitions.model_settings import ModelSettings
 from warmfront.shared.errors import InvalidRequest
 from warmfront.workers.agent.cancellation import MissingCode
 from warmfront.workers.agent.session import OpenSession
+from warmfront.workers.cache.policy.prefixes import shared_prefixes
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.providers.base import Api, ProviderFault, Request
 from warmfront.workers.providers.provider import Provider, Send
@@ -46,7 +47,7 @@ def request_of(
         server_tools=session.server_tools,
         **fields,
     )
-    if agent.output is None or not (model.structured_output and agent.settings.enforce_schema):
+    if agent.output is None or not _enforces(session):
         return request
     schema = provider.enforceable(schema_of(agent.output), request)
     if not schema:
@@ -73,6 +74,16 @@ def send_leniently(send: Send, provider: Provider[Api], request: Request) -> tup
         "%s refused a result's schema, so the prompt alone asks for it.", request.model.name
     )
     return answered
+
+
+def _enforces(session: OpenSession) -> bool:
+    view, agent, model = session.view, session.agent, session.model
+    if not (model.structured_output and agent.settings.enforce_schema):
+        return False
+    # Each schema has a cache of its own. Steps that share one keep it until an answer is invalid.
+    is_mixed = session.run.setup.mixed_outputs and model.markers and agent.cache.enabled
+    has_failed = view.progress and view.progress.corrections
+    return not (is_mixed and not has_failed and shared_prefixes(view, agent, model))
 
 
 def _schema_key(request: Request) -> tuple[str, str]:

@@ -1,0 +1,1 @@
+"""Paid calls that test what Warmfront assumes of a provider, for `doctor --live`."""
