@@ -51,11 +51,11 @@ def resume(
 ) -> Exit:
     changes = {cap: None if amount.lower() == "none" else amount for cap, amount in caps.items()}
     budget = checked(Budget, changes) if caps else None
-    if manner.detach and origin.is_embedded():
-        raise InvalidRequest("--detach needs a cluster: set WARMFRONT_REDIS_URL.")
     with Client() as reader:
         found = find_job(reader, id)
         record = found.info()
+        if manner.detach and origin.is_embedded() and not record.spec.due:
+            raise InvalidRequest("--detach needs a cluster: set WARMFRONT_REDIS_URL.")
         if budget and not record.failure:
             raise InvalidRequest(
                 f"--budget is for a failed or cancelled job, and this one is {record.status}."
@@ -104,7 +104,8 @@ def _follower(
     budget: Budget | None = None,
 ) -> Iterator[Follower]:
     record = found.info()
-    if manner.detach or record.status == "succeeded" or not origin.is_embedded():
+    only_decides = manner.detach and not record.spec.due
+    if only_decides or record.status == "succeeded" or not origin.is_embedded():
         yield Follower(reader, found, manner)
         return
     stored = stored_definition(reader.store, record.spec)

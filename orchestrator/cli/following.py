@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from warmfront.orchestrator.cli import terminal
+from warmfront.orchestrator.cli.due import describe_batches, describe_choice
 from warmfront.orchestrator.cli.exits import Exit, exit_for_failure
 from warmfront.orchestrator.cli.lookup import is_stopped, job_json
 from warmfront.orchestrator.cli.progress import Progress
@@ -42,6 +43,8 @@ class Follower:
         try:
             if not self.manner.detach:
                 self.follow()
+            elif self.take_over and not self.client.settings.redis_url:
+                self._leave_in_batches(self.take_over)
         except KeyboardInterrupt:
             fate = "stops after the calls under way"
             if self.client.settings.redis_url:
@@ -49,6 +52,16 @@ class Follower:
             terminal.note(f"\nThe job {fate}. To pick it up: warmfront resume {self.job.id}")
             return Exit.INTERRUPTED
         return self._conclude()
+
+    def _leave_in_batches(self, take_over: Callable[[], object]) -> None:
+        """With no cluster, this process has to run the job for as long as it can go on."""
+        if is_stopped(self.client, self.job.info()):
+            take_over()
+        if batches := self.job.wait_until_batched():
+            terminal.note(f"{describe_batches(batches)}.")
+            terminal.note(f"To collect them, before that time: warmfront resume {self.job.id}")
+        else:
+            terminal.note(f"Nothing is in a batch. The job's status is {self.job.status}.")
 
     def follow(self) -> None:
         progress = Progress(self.client.store, self.job.id)
@@ -72,6 +85,8 @@ class Follower:
             for event in events:
                 if self.listener:
                     self.listener(event)
+                elif event.type == "tier.chosen":
+                    progress.note(describe_choice(event))
             if events:
                 continue
             if record.ended_at:

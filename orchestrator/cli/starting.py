@@ -26,8 +26,8 @@ def start(
 ) -> Exit:
     loaded = origin.read_to_run(file, apps)
     definition = loaded.definition
-    if manner.detach and origin.is_embedded():
-        raise InvalidRequest("--detach needs a cluster: set WARMFRONT_REDIS_URL.")
+    if manner.detach and origin.is_embedded() and "finish_within_seconds" not in options:
+        raise InvalidRequest("--detach needs a cluster (set WARMFRONT_REDIS_URL), or --within.")
     if isinstance(definition, Agent):
         if task is None or inputs:
             raise InvalidRequest(f'An agent takes a task and no inputs: warmfront run {file} "..."')

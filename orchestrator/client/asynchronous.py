@@ -86,6 +86,7 @@ class AsyncJob(_Over[Job[Any]], Generic[Output]):
 
     approvals = _threaded(Job.approvals)
     approve = _threaded(Job.approve)
+    batches = _threaded(Job.batches)
     cancel = _threaded(Job.cancel)
     decisions = _threaded(Job.decisions)
     delete = _threaded(Job.delete)
@@ -94,6 +95,7 @@ class AsyncJob(_Over[Job[Any]], Generic[Output]):
     report = _threaded(Job.report)
     snapshot = _threaded(Job.snapshot)
     transcript = _threaded(Job.transcript)
+    wait_until_batched = _threaded(Job.wait_until_batched)
 
 
 class AsyncSession(_Over[Session[Any]], Generic[Output]):
@@ -194,6 +196,7 @@ class AsyncClient(_Over[Client]):
     approvals = _threaded(Client.approvals)
     budgets = _threaded(Client.budgets)
     close = _threaded(Client.close)
+    estimate = _threaded(Client.estimate)
     jobs = _threaded(Client.jobs)
     audit = _threaded(Client.audit)
     run_due = _threaded(Client.run_due)

@@ -32,6 +32,8 @@ from warmfront.orchestrator.client.submission import (
 from warmfront.orchestrator.embedded.adoption import Adoption, require_same
 from warmfront.orchestrator.embedded.redis import PrivateRedis
 from warmfront.orchestrator.embedded.worker import Embedded
+from warmfront.orchestrator.estimate.request import EstimateOptions
+from warmfront.orchestrator.estimate.results import Estimate
 from warmfront.orchestrator.graph.checks import check
 from warmfront.orchestrator.pipeline.plan import encode_pipeline
 from warmfront.shared.celery.dispatcher import RUN_DUE
@@ -176,6 +178,17 @@ class Client:
             submission.store("pipeline", pipeline, values, (), **blobs)
         self._backend.waves.begin(job.id, pipeline, self._backend.queue)
         return job
+
+    def estimate(
+        self,
+        definition: Agent | Pipeline,
+        inputs: Mapping[str, Any] | str | None = None,
+        **options: Unpack[EstimateOptions],
+    ) -> Estimate:
+        """The likely bill, now and by a due time. An agent takes its task in place of inputs."""
+        from warmfront.orchestrator.estimate.bill import estimate
+
+        return estimate(definition, inputs, options, self.settings, self.store)
 
     def job(self, id: str, definition: Agent[Output] | Pipeline | None = None) -> Job[Output]:
         """Raises `NotFound` if there is none.

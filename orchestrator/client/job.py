@@ -14,6 +14,7 @@ from typing import Any, Generic, Self
 from msgspec import structs
 
 from warmfront.orchestrator.backend import Backend
+from warmfront.orchestrator.client.batches import BatchWatch
 from warmfront.orchestrator.client.decisions import approved, rejected
 from warmfront.orchestrator.client.history import Message, transcript
 from warmfront.orchestrator.client.items import AT_ONCE, FinishedItem, ItemReader
@@ -25,6 +26,7 @@ from warmfront.shared.definitions.agent import Agent, Output
 from warmfront.shared.definitions.budget import Budget
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.errors import Failure, InvalidRequest, NotFound, WaitTimeout, error_for
+from warmfront.shared.records.batches import BatchProgress
 from warmfront.shared.records.events import Event
 from warmfront.shared.records.jobs import Approval, Decision, JobStatus, run_id
 from warmfront.shared.scopes import Stop, changes_for_resume
@@ -32,6 +34,7 @@ from warmfront.shared.store import Store
 from warmfront.shared.store.jobs import JobRecord
 
 LOOK_UP_SECONDS = 2.0
+BATCH_LOOK_SECONDS = 0.1
 
 logger = logging.getLogger("warmfront")
 
@@ -227,9 +230,25 @@ class Job(Generic[Output]):
 
     def cancel(self) -> bool:
         """Whether it was running. Finished outputs stay, and it can be resumed."""
-        return self._store.jobs.stop(
-            self.info().spec.id, Failure("cancelled", "The job was cancelled.")
-        )
+        spec = self.info().spec
+        was_running = self._store.jobs.stop(spec.id, Failure("cancelled", "The job was cancelled."))
+        if spec.due:
+            self._adoption.tend_batches()
+        return was_running
+
+    def batches(self) -> list[BatchProgress]:
+        """What it has in batches, and when each will be sent live if it has not ended."""
+        return self._store.batches.of_job(self.id)
+
+    def wait_until_batched(self, timeout: float | None = None) -> list[BatchProgress]:
+        """Until it has ended or can only wait, so that an embedded script may exit."""
+        wait, watch = JobWait(self._adoption, timeout), BatchWatch(self._store, self._adoption)
+        self._adoption.tend_batches()
+        while (batches := watch.look()) is None:
+            self._store.jobs.wait(self.id, min(BATCH_LOOK_SECONDS, wait.next_wait()))
+            if wait.is_due:
+                wait.nothing_came()
+        return batches
 
     def resume(
         self, definition: Agent | Pipeline | None = None, *, budget: Budget | None = None

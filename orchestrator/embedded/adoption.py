@@ -45,6 +45,12 @@ class Adoption:
                     self._embedded.offer(turn.id, cast_of(self.definition))
                 self._embedded.adopt(turn.id)
 
+    def tend_batches(self) -> None:
+        """Has the job's batches looked at now: by a cluster's workers, or here."""
+        if self._store.batches.hurry(self.job) and self._embedded:
+            self._embedded.take(self.job, None)
+            self._embedded.run_due()
+
     def stop_if_overdue(self) -> None:
         """Enforces the deadline of a job that has no worker to do so."""
         self._store.jobs.stop_if_overdue(self.job)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
+from warmfront.orchestrator.graph.outlook import Outlook
 from warmfront.orchestrator.graph.templates import SKIPPED
 from warmfront.orchestrator.pipeline.calls import Calls, encoded
 from warmfront.orchestrator.pipeline.kinds import KINDS, Turn
@@ -16,9 +17,11 @@ from warmfront.orchestrator.pipeline.loops import keeps_session
 from warmfront.orchestrator.pipeline.plan import Plan
 from warmfront.orchestrator.pipeline.prompts import Prompt
 from warmfront.orchestrator.pipeline.state import NOT_STARTED
+from warmfront.orchestrator.pipeline.values import Inputs
 from warmfront.orchestrator.pipeline.work import Work
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.records.batches import Schedule
 from warmfront.shared.records.jobs import (
     Ask,
     FollowUp,
@@ -74,10 +77,16 @@ class Launch:
         self._store, self._catalogue, self._lock = store, catalogue, lock
         self._job, self._plan = lock.job, plan
         self._held: set[str] = set()
+        self._schedules: dict[str, Schedule] = {}
         self._kept_warm: set[Hashable] = set()
 
     def prepare(self, wave: Sequence[Start], layouts: Mapping[str, Layout], now: float) -> list[Op]:
         """Stores a large wave in batches. Returns the operations that start its runs."""
+        if self._job.due:
+            inputs = Inputs(self._store, self._job.inputs)
+            known = {start.work.step.name: len(start.numbers) for start in wave}
+            outlook = Outlook(self._plan.graph, lambda path: len(inputs.at(path)), known)
+            self._schedules = {name: outlook.schedule(name) for name in known}
         creation = (op for start in wave for op in self._creation(start, layouts))
         batch: list[Op] = []
         size = 0
@@ -169,6 +178,7 @@ class Launch:
                 setup=layout.setup,
                 follow_up=self._follow_up(start, layout, task.place, in_rounds),
                 share=share,
+                schedule=self._schedules.get(step.name),
             )
             yield self._create(start, run, given)
 

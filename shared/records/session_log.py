@@ -171,6 +171,14 @@ class ImportedReply(_Stored, frozen=True, tag="imported_reply"):
     blocks: tuple[Block, ...]
 
 
+class Submitted(_Stored, frozen=True, tag="submitted"):
+    """The next call has gone into a batch. The prompt is the same with or without this."""
+
+    custom_id: str
+    at: float
+    model: str
+
+
 class Interrupted(_Stored, frozen=True, tag="interrupted"):
     """What had been streamed of a reply when it was stopped. The store's Lua writes it."""
 
@@ -230,6 +238,7 @@ LogEvent = (
     | Nudged
     | Replied
     | ImportedReply
+    | Submitted
     | Interrupted
     | Rejected
     | Withdrawn

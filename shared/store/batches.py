@@ -143,9 +143,9 @@ class Batches:
         ordered = sorted((one for one in found if one[1]), key=lambda one: float(one[1][b"opened"]))
         return [_progress(job, _batch(id, fields), steps) for id, fields, steps in ordered]
 
-    def hurry(self, job: str, *, sent_too: bool = False) -> None:
-        """Makes the job's batches due that are still gathering, or all of them."""
-        self._db.one("hurry_batches", job=job, all=sent_too, now=self._clock())
+    def hurry(self, job: str) -> bool:
+        """Makes the job's batches due now. Returns whether it has any."""
+        return bool(self._db.one("hurry_batches", job=job, now=self._clock()))
 
     def hurry_gathering(self, seconds: float) -> None:
         """Makes those due that would be sent within so long anyway."""
@@ -204,7 +204,7 @@ class Batches:
         return op(
             "end_batch_call",
             batch=batch.id,
-            endpoint=batch.spec.endpoint,
+            model=batch.spec.model,
             id=settle[1]["id"],
             run=call.run,
             settle=settle[1],

@@ -42,18 +42,20 @@ class TierStats:
     def __init__(self, db: Connection) -> None:
         self._db = db
 
-    def learned(self, agent: str, model: str, endpoint: str) -> Learned:
+    def learned(self, agent: str, model: str, endpoint: str = "") -> Learned:
+        """A client has no key, and so knows no endpoint."""
         spent = (f"{model}|step|{counter}" for counter in ("calls", "output"))
         timed = (f"{model}|{field}" for field in ("ms", *range(LATENCY_FIELDS)))
         answers = self._db.commands(
             [
-                ("HMGET", key("tier-stats", endpoint), "hits", "lookups", "refused_until"),
+                ("HMGET", key("batch-hits", model), "hits", "lookups"),
+                ("MGET", key("batch-refused", endpoint)),
                 ("HMGET", key("ledger", f"agent:{agent}"), *spent),
                 ("HMGET", key("count", "latency"), *timed),
                 ("HMGET", key("tier-rounds", agent), "runs", "calls"),
             ]
         )
-        (hits, lookups, refused), (calls, output), (ms, *buckets), (runs, rounds) = (
+        (hits, lookups), (refused,), (calls, output), (ms, *buckets), (runs, rounds) = (
             [float(value or 0) for value in values] for values in answers
         )
         averages = _mean(output, calls), _mean(ms / 1000, sum(buckets)), _mean(rounds, runs)
@@ -80,10 +82,7 @@ class TierStats:
         return Company(max(1, unopened + int(parked or 0)), sessions)
 
     def refuse_batches(self, endpoint: str, until: float) -> None:
-        name = key("tier-stats", endpoint)
-        self._db.commands(
-            [("HSET", name, "refused_until", until), ("EXPIRE", name, LEARNED_SECONDS)]
-        )
+        self._db.command("SET", key("batch-refused", endpoint), until, "EX", LEARNED_SECONDS)
 
 
 def _mean(total: float, count: float) -> float:

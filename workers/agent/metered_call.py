@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import structs
 
 from warmfront.monitoring.spans import call_span
-from warmfront.shared.catalogue.models import MILLION, Model
+from warmfront.shared.catalogue.models import MILLION, Model, ServiceTier
 from warmfront.shared.definitions.budget import Scope
 from warmfront.shared.records.events import Event
 from warmfront.shared.records.usage import CallKind, Tokens, Usage
@@ -25,7 +25,6 @@ from warmfront.shared.store.connection import Op
 from warmfront.shared.store.ledger import Payer
 from warmfront.shared.store.pace import Demand
 from warmfront.workers.agent.cancellation import BRIEF_SECONDS, Control, Halt, LeaseLost, Pause
-from warmfront.workers.agent.journal import Journal
 from warmfront.workers.agent.pacing import PacedCall
 from warmfront.workers.agent.requests import request_of
 from warmfront.workers.agent.retries import Retries
@@ -38,7 +37,14 @@ from warmfront.workers.agent.server_costs import (
 )
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.context.entries import Entry
-from warmfront.workers.providers.base import Api, Completion, ProviderFault, Request, TextKind
+from warmfront.workers.providers.base import (
+    FLEX_SECONDS,
+    Api,
+    Completion,
+    ProviderFault,
+    Request,
+    TextKind,
+)
 from warmfront.workers.providers.provider import Provider
 from warmfront.workers.providers.rate_limits import SlowStart
 from warmfront.workers.runtime.threads import POOL
@@ -119,11 +125,17 @@ class CallMonitor:
             self._on_text(delta, kind)
 
 
+class Reporter(Protocol):
+    """A journal or, for a call that is settled while its run is parked, what stands in for one."""
+
+    def event(self, kind: str, /, **data: Any) -> Event: ...
+
+
 @dataclass(frozen=True)
 class Answer:
     """A whole reply. The caller runs its `settlement`, with its own writes if it has any."""
 
-    journal: Journal
+    journal: Reporter
     budgets: Budgets
     reservation: Reservation
     model: Model
@@ -134,11 +146,14 @@ class Answer:
 
     @property
     def usd(self) -> float:
+        return self.usd_at(self.completion.tier)
+
+    def usd_at(self, tier: ServiceTier) -> float:
         reply = self.completion
-        return _usd(self.model, reply.tokens, reply.surcharge) * reply.billed
+        return _usd(self.model.at(tier), reply.tokens, reply.surcharge) * reply.billed
 
     def settlement(self, *, cold: bool = False, saved: Usage | None = None, **details: Any) -> Op:
-        model, kind = self.model, self.reservation.kind
+        model, kind, tier = self.model, self.reservation.kind, self.completion.tier
         tokens = self.completion.tokens if self.completion.billed else Tokens()
         factor, fees = 1 + self.completion.surcharge, model.fees(tokens)
         usage = Usage(
@@ -163,11 +178,12 @@ class Answer:
             usd=self.usd,
             seconds=round(self.seconds, 3),
             stop=self.completion.stop,
+            tier="live" if tier == "standard" else tier,
             **details,
         )
         counted = model.budget_tokens(tokens)
         return self.budgets.settle(
-            self.reservation, counted, usage, [report], self.seconds, self.pace
+            self.reservation, counted, usage, [report], self.seconds, self.pace, tier
         )
 
 
@@ -263,7 +279,7 @@ class Meter:
         monitor: CallMonitor,
         paced: PacedCall,
     ) -> Completion:
-        limit = self.settings.stall_seconds * BUSY_STALLS
+        limit = self.settings.stall_seconds * BUSY_STALLS + FLEX_SECONDS * (request.tier == "flex")
         told: int | None = None
         pause = TELL_AFTER_SECONDS
         while not future.done():
@@ -343,41 +359,47 @@ class Meter:
         except ProviderFault:
             return None
 
+    def counted_ceiling(self, request: Request, ceiling: int) -> int | None:
+        if (count := self.count_tokens(request)) is None:
+            return None
+        return min(ceiling, round(count * COUNT_MARGIN) + request.overhead)
+
+    def worst_case(self, request: Request, kind: CallKind, prompt_tokens: int) -> Reservation:
+        provider = self.providers[request.model.provider]
+        model, prompt_tokens = request.model, min(prompt_tokens, request.model.window)
+        rates = model.rates(prompt_tokens)
+        rate = max(rates.input, rates.write(request.markers.longest) if request.markers else 0)
+        factor = (1 + provider.surcharges.get(model.name, provider.unknown_surcharge)) / MILLION
+        usd = (prompt_tokens * rate + request.max_tokens * rates.output) * factor
+        tokens = prompt_tokens + request.max_tokens
+        if most := self._most_with_server_tools(request, prompt_tokens):
+            # A token is written to the cache once, however many passes read it.
+            last = min(model.window, most.prompt // (model.server_passes or 1) + most.output)
+            dearest = model.rates(most.prompt)
+            write = dearest.write(request.markers.longest) if request.markers else 0
+            usd = _usd(model, most, factor * MILLION - 1)
+            usd += last * max(0, write - dearest.input) * factor
+            if any(cap.startswith("tokens") for _, cap in self._stated_caps):
+                tokens = most.prompt + most.output
+        return replace(
+            self.reservation(model, kind, tokens, usd),
+            usd_per_output=rates.output * factor,
+            output=request.max_tokens,
+            top_rate=model.top_tokens_per_second,
+        )
+
     def _reserve_call(
         self, request: Request, kind: CallKind, paced: PacedCall, can_wait: bool
     ) -> Reservation:
-        provider, ceiling = self.providers[request.model.provider], paced.demand.ceiling
+        ceiling = paced.demand.ceiling
 
         def worst_case(prompt_tokens: int) -> Reservation:
-            model, prompt_tokens = request.model, min(prompt_tokens, request.model.window)
-            rates = model.rates(prompt_tokens)
-            rate = max(rates.input, rates.write(request.markers.longest) if request.markers else 0)
-            factor = (1 + provider.surcharges.get(model.name, provider.unknown_surcharge)) / MILLION
-            usd = (prompt_tokens * rate + request.max_tokens * rates.output) * factor
-            tokens = prompt_tokens + request.max_tokens
-            if most := self._most_with_server_tools(request, prompt_tokens):
-                # A token is written to the cache once, however many passes read it.
-                last = min(model.window, most.prompt // (model.server_passes or 1) + most.output)
-                dearest = model.rates(most.prompt)
-                write = dearest.write(request.markers.longest) if request.markers else 0
-                usd = _usd(model, most, factor * MILLION - 1)
-                usd += last * max(0, write - dearest.input) * factor
-                if any(cap.startswith("tokens") for _, cap in self._stated_caps):
-                    tokens = most.prompt + most.output
-            return replace(
-                self.reservation(model, kind, tokens, usd),
-                usd_per_output=rates.output * factor,
-                output=request.max_tokens,
-                top_rate=model.top_tokens_per_second,
-                demand=paced.demand,
-            )
+            return replace(self.worst_case(request, kind, prompt_tokens), demand=paced.demand)
 
         def counted() -> Reservation | None:
             paced.step_out()  # It may wait for its budget, and must not hold others up.
-            count = self.count_tokens(request)
-            if count is None:
-                return None
-            return worst_case(min(ceiling, round(count * COUNT_MARGIN) + request.overhead))
+            tighter = self.counted_ceiling(request, ceiling)
+            return None if tighter is None else worst_case(tighter)
 
         try:
             if ceiling >= request.model.window:  # Too loose to charge a call that is cut off.

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+import contextlib
+import json
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 from warmfront.shared.catalogue.models import Model
+from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.view import Head
 from warmfront.workers.providers.base import Completion, ProviderFault, Request, TextKind
 
@@ -61,13 +65,23 @@ class BatchApi(Protocol):
     def results(self, id: str) -> Generator[BatchResult, None, None]:
         """Of a batch that has ended, in any order, and as they arrive."""
 
-    def completion(self, reply: Json, head: Head) -> Completion:
-        """With the tier that it was billed at. Its tokens must not depend on `head`."""
+    def completion(self, reply: Json, head: Head, entries: Sequence[Entry]) -> Completion:
+        """With the tier that it was billed at. Its tokens must not need the prompt."""
 
     def cancel(self, id: str) -> None: ...
 
     def delete(self, id: str) -> None:
         """With all that the provider keeps of its requests and results."""
+
+
+def json_lines(chunks: Iterable[bytes]) -> Iterator[Json]:
+    """Only a line feed ends a line. One that cannot be read is left out, and counts as missing."""
+    rest = b""
+    for chunk in chain(chunks, [b"\n"]):
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            with contextlib.suppress(ValueError, RecursionError):
+                yield json.loads(line)
 
 
 class Unheard:

@@ -163,13 +163,10 @@ function ops.take_batches(a)
   return taken
 end
 
--- Makes a job's batches due now: all of them, or those that have not been sent.
 function ops.hurry_batches(a)
-  for _, batch in ipairs(call('SMEMBERS', key('job-batches', a.job))) do
-    if a.all or call('HGET', key('batch', batch), 'state') == 'gathering' then
-      call('ZADD', BATCH_TIMERS, 'XX', 'LT', a.now, batch)
-    end
-  end
+  local batches = call('SMEMBERS', key('job-batches', a.job))
+  for _, batch in ipairs(batches) do call('ZADD', BATCH_TIMERS, 'XX', 'LT', a.now, batch) end
+  return #batches
 end
 
 function ops.hurry_gathering(a)
@@ -215,8 +212,8 @@ function ops.release_batch(a)
   call('ZADD', BATCH_TIMERS, a.due, a.batch)
 end
 
-local function record_lookup(endpoint, hit)
-  local name = key('tier-stats', endpoint)
+local function record_lookup(model, hit)
+  local name = key('batch-hits', model)
   add(name, 'hits', hit)
   if call('HINCRBY', name, 'lookups', 1) >= BATCH_LOOKUPS_KEPT then
     for _, field in ipairs({'hits', 'lookups'}) do
@@ -232,7 +229,7 @@ function ops.end_batch_call(a)
   call('HDEL', key('batch-lines', a.batch), a.id)
   local held = call('HGET', RESERVATIONS, a.id)
   ops.settle(a.settle)
-  if a.hit then record_lookup(a.endpoint, a.hit) end
+  if a.hit then record_lookup(a.model, a.hit) end
   local name = key('run', a.run)
   if call('HGET', name, 'batch_call') ~= a.id then return end
   call('HDEL', name, 'batch_call')

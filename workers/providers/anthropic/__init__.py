@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warmfront.shared.catalogue.platforms import REGIONAL_SURCHARGE
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
 from warmfront.shared.text import digest
-from warmfront.workers.providers.base import Api, Request
+from warmfront.workers.providers.base import Request
+from warmfront.workers.providers.batches import BatchApi
 from warmfront.workers.providers.output_schema import Dialect, enforceable
 from warmfront.workers.providers.provider import Provider
+
+if TYPE_CHECKING:
+    from warmfront.workers.providers.anthropic.api import Claude
 
 DIALECT = Dialect(closed=True, most_optional=24, most_unions=16)
 
 
-class AnthropicProvider(Provider[Api]):
+class AnthropicProvider(Provider["Claude"]):
     def __init__(self, settings: Settings, environment: Mapping[str, str], store: Store) -> None:
         super().__init__(settings, environment, store)
         names = ("BASE_URL", "API_KEY", "AUTH_TOKEN", "VERTEX_PROJECT_ID")
@@ -31,7 +35,13 @@ class AnthropicProvider(Provider[Api]):
         cites = any(tool.name != "code_execution" for tool in request.server_tools)
         return None if cites or request.settings.citations else enforceable(schema, DIALECT)
 
-    def _open(self) -> Api:
+    @property
+    def batches(self) -> BatchApi:
+        from warmfront.workers.providers.anthropic.batches import ClaudeBatches
+
+        return ClaudeBatches(self.api)
+
+    def _open(self) -> Claude:
         from warmfront.workers.providers.anthropic.api import Claude
 
         return Claude(self._settings, self._environment)

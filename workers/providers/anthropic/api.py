@@ -49,16 +49,16 @@ _STATUSES = {
 
 class Claude:
     def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
-        self._client = open_client(settings, environment)
+        self.client = open_client(settings, environment)
         self._platform = settings.claude_platform
 
     def send(self, request: Request, listener: Listener) -> Completion:
         body, started = body_of(request, self._platform), time.monotonic()
         if self._platform == "bedrock" and predates_claude_4_7(body["model"]):
             body["anthropic_version"] = "bedrock-2023-05-31"
-        with self._faults():
+        with self.faults():
             if request.max_tokens == 0:
-                message = self._client.messages.create(**_arguments(body, request))
+                message = self.client.messages.create(**_arguments(body, request))
                 usage = message.usage.model_dump()
                 return Completion((), "max_tokens", tokens_in(usage), surcharge=surcharge_in(usage))
             if request.model.diagnostics:
@@ -77,20 +77,20 @@ class Claude:
     def count_tokens(self, request: Request) -> int:
         # It refuses server tools.
         prompt = prompt_of(replace(request, server_tools=()))
-        with self._faults():
-            count = self._client.messages.count_tokens(**prompt, extra_headers=request.headers)
+        with self.faults():
+            count = self.client.messages.count_tokens(**prompt, extra_headers=request.headers)
         return count.input_tokens
 
     def close(self) -> None:
-        self._client.close()
+        self.client.close()
 
     def _stream(self, body: dict[str, Any], request: Request) -> anthropic.Stream[Any]:
         if self._platform != "anthropic":  # The clouds' clients rewrite the body.
             arguments = _arguments(body, request)
-            stream: anthropic.Stream[Any] = self._client.messages.create(**arguments, stream=True)
+            stream: anthropic.Stream[Any] = self.client.messages.create(**arguments, stream=True)
             return stream
         # The SDK's own copying and encoding of a prompt would be a quarter of a step's CPU.
-        return self._client.post(
+        return self.client.post(
             "/v1/messages",
             content=msgspec.json.encode({**body, "stream": True}),
             cast_to=anthropic.types.Message,
@@ -100,7 +100,7 @@ class Claude:
         )
 
     @contextmanager
-    def _faults(self) -> Iterator[None]:
+    def faults(self) -> Iterator[None]:
         try:
             yield
         except ProviderFault:
@@ -130,7 +130,7 @@ def _read(response: httpx2.Response, assembly: Assembly) -> Completion:
             if assembly.has_ended:
                 continue  # It is read to its end, so that the connection can be used again.
             if event.event == "error":
-                raise _stream_fault(event.data, billed=assembly.has_begun)
+                raise typed_fault("In mid-stream", event.data, billed=assembly.has_begun)
             if event.data.startswith("{"):
                 assembly.add(json.loads(event.data))
     except httpx2.HTTPError:
@@ -139,11 +139,11 @@ def _read(response: httpx2.Response, assembly: Assembly) -> Completion:
     return assembly.completion()
 
 
-def _stream_fault(data: str, *, billed: bool) -> ProviderFault:
+def typed_fault(place: str, data: str, *, billed: bool) -> ProviderFault:
     types = re.findall(r'"type":\s*"(\w)(\w*)"', data)
     named = (first.lower() + rest for first, rest in types)
     status = next((_STATUSES[name] for name in named if name in _STATUSES), 500)
-    return ProviderFault(_kind_of(status, data), f"In mid-stream: {data}", billed=billed)
+    return ProviderFault(_kind_of(status, data), f"{place}: {data}", billed=billed)
 
 
 def _status_fault(error: anthropic.APIStatusError) -> ProviderFault:

@@ -12,6 +12,7 @@ from warmfront.shared.store import Store
 from warmfront.workers.agent.metered_call import Meter
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.providers.base import Request
+from warmfront.workers.providers.batches import BatchApi
 from warmfront.workers.providers.gemini.account import Account
 from warmfront.workers.providers.gemini.caches import release
 from warmfront.workers.providers.gemini.caches.strategy import ExplicitCaching
@@ -42,6 +43,12 @@ class GeminiProvider(Provider["Gemini"]):
 
     def enforceable(self, schema: dict[str, Any], request: Request) -> dict[str, Any] | None:
         return None if request.settings.forces_tool else enforceable(schema, DIALECT)
+
+    @property
+    def batches(self) -> BatchApi:
+        from warmfront.workers.providers.gemini.batches import GeminiBatches
+
+        return GeminiBatches(self.api)
 
     def with_caching(
         self, send: Send, session: OpenSession, meter: Meter, ceiling: int, *, warm: bool

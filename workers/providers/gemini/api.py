@@ -20,12 +20,19 @@ from google.genai._api_client import BaseApiClient
 from warmfront.shared.catalogue.models import Model
 from warmfront.shared.settings import Settings
 from warmfront.workers.providers import transport
-from warmfront.workers.providers.base import Completion, Listener, ProviderFault, Request
+from warmfront.workers.providers.base import (
+    FLEX_SECONDS,
+    Completion,
+    Listener,
+    ProviderFault,
+    Request,
+)
 from warmfront.workers.providers.gemini.account import Account
 from warmfront.workers.providers.gemini.reply import Assembly
 from warmfront.workers.providers.gemini.request import Json, body_of, cached_part, prompt_of
 
 PAGE_SIZE = 1000
+_DEADLINE = "X-Server-Timeout"
 _NO_ACCESS = re.compile(r"API_KEY_INVALID|API key expired")
 _OUT_OF_MONEY = re.compile(r"spending cap|credits are depleted")
 _DAILY_QUOTA = re.compile(r'"quotaId": "[^"]*PerDay')
@@ -47,7 +54,7 @@ class ExplicitCache(NamedTuple):
 class Gemini:
     def __init__(self, settings: Settings, environment: Mapping[str, str]) -> None:
         self._account = Account.of(settings, environment)
-        self._timeouts = transport.timeouts(settings.stall_seconds).as_dict()
+        self._timeouts: Json = transport.timeouts(settings.stall_seconds).as_dict()
         self._calling = threading.local()
         self._http = httpx2.Client(
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=100),
@@ -71,7 +78,7 @@ class Gemini:
         path, body = self._path(request.model), prompt_of(request)
         if not self._account.on_vertex:
             body = {"generateContentRequest": {"model": path, **body}}
-        answer = self._ask("post", f"{path}:countTokens", body, _options(request))
+        answer = self.ask("post", f"{path}:countTokens", body, _options(request))
         return int(answer.get("totalTokens", 0))
 
     def create_cache(self, request: Request, label: str, seconds: float) -> ExplicitCache:
@@ -80,18 +87,18 @@ class Gemini:
         if api.project and api.vertexai:
             model = f"projects/{api.project}/locations/{api.location}/{model}"
         body = {"model": model, "displayName": label, **_ttl(seconds), **cached_part(request)}
-        return _cache_in(self._ask("post", "cachedContents", body))
+        return _cache_in(self.ask("post", "cachedContents", body))
 
     def extend_cache(self, name: str, seconds: float) -> None:
-        self._ask("patch", name, _ttl(seconds))
+        self.ask("patch", name, _ttl(seconds))
 
     def delete_cache(self, name: str) -> None:
-        self._ask("delete", name, {})
+        self.ask("delete", name, {})
 
     def list_caches(self) -> Iterator[ExplicitCache]:
         query: Json = {"pageSize": PAGE_SIZE}
         while True:
-            page = self._ask("get", f"cachedContents?{urlencode(query)}", {})
+            page = self.ask("get", f"cachedContents?{urlencode(query)}", {})
             yield from map(_cache_in, page.get("cachedContents") or ())
             if not page.get("nextPageToken"):
                 return
@@ -134,7 +141,7 @@ class Gemini:
         publisher = "publishers/google/" if self._account.on_vertex else ""
         return f"{publisher}models/{model.api_name or model.name}"
 
-    def _ask(
+    def ask(
         self, method: str, path: str, body: Json, options: types.HttpOptions | None = None
     ) -> Json:
         with _faults():
@@ -165,10 +172,17 @@ class Gemini:
     def _limit_silence(self, request: httpx2.Request) -> None:
         # The SDK's own time-out is also sent as a deadline, which would cut a long reply short.
         request.extensions["timeout"] = self._timeouts
+        if request.headers.get(_DEADLINE) == str(FLEX_SECONDS):  # Flex is silent while it queues.
+            silence = FLEX_SECONDS + self._timeouts["read"]
+            request.extensions["timeout"] = {**self._timeouts, "read": silence}
 
 
 def _options(request: Request) -> types.HttpOptions | None:
-    return types.HttpOptions(headers=dict(request.headers)) if request.headers else None
+    headers = {
+        **request.headers,
+        **({_DEADLINE: str(FLEX_SECONDS)} if request.tier == "flex" else {}),
+    }
+    return types.HttpOptions(headers=headers) if headers else None
 
 
 def _ttl(seconds: float) -> Json:
@@ -185,7 +199,7 @@ def _faults() -> Iterator[None]:
     try:
         yield
     except errors.APIError as error:
-        raise _status_fault(error) from error
+        raise status_fault(error) from error
     except errors.UnknownApiResponseError as error:
         # Its message quotes the reply.
         raise ProviderFault("transient", "Gemini's reply was not JSON.", billed=True) from error
@@ -197,7 +211,7 @@ def _faults() -> Iterator[None]:
         raise ProviderFault("credentials", f"{_SETUP} {error}") from error
 
 
-def _status_fault(error: errors.APIError) -> ProviderFault:
+def status_fault(error: errors.APIError) -> ProviderFault:
     body, status = json.dumps(error.details), error.code or 500
     kind = transport.kind_of(status, body)
     if status in (400, 403, 404) and _CACHE_GONE.search(body):

@@ -128,6 +128,7 @@ class Assembly:
             detail=detail,
             citations=self._grounding.citations if blocks else (),
             first_pass=Tokens(sent - read, read) if is_served and sent else None,
+            tier="flex" if self._usage.get("serviceTier") == "flex" else "standard",
         )
 
     def _blocks(self) -> Iterator[Block]:

@@ -48,6 +48,8 @@ def cached_part(request: Request) -> Json:
 
 def body_of(request: Request, *, on_vertex: bool = False) -> Json:
     body: Json = {"generationConfig": _generation_config(request)}
+    if request.tier == "flex":
+        body["serviceTier"] = "flex"
     if request.cache_name is None:
         body |= prompt_of(request)
         if config := _tool_config(request, on_vertex):
