@@ -9,7 +9,9 @@ from functools import partial
 
 from msgspec import structs
 
+from warmfront.shared.definitions.policies import Ttl
 from warmfront.shared.errors import Failure
+from warmfront.shared.records.messages import text_of
 from warmfront.shared.records.session_log import Call, Nudged, Rejected, Replied
 from warmfront.shared.store import Store
 from warmfront.shared.store.connection import Op
@@ -19,6 +21,8 @@ from warmfront.workers.agent.metered_call import Answer, Meter
 from warmfront.workers.agent.requests import send_leniently
 from warmfront.workers.agent.savings import savings_of
 from warmfront.workers.agent.session import OpenSession
+from warmfront.workers.batches.joining import Outgoing
+from warmfront.workers.batches.routing import TierRouter
 from warmfront.workers.cache.plan import CachePlan, markers_for, plan_cache
 from warmfront.workers.cache.policy.breakpoints import Markers
 from warmfront.workers.cache.policy.diagnosis import Break, diagnose, fingerprint
@@ -63,16 +67,22 @@ class ModelStep:
     review: Callable[[Replied], Replied]
     load_head: Callable[[str], Head]
     queue: str
+    tiers: TierRouter | None
+    """Only a job with a due time has one."""
 
     def take(self, overflows: int) -> None:
         """`overflows` counts the calls in a row that the provider found too long."""
         now, deltas = self.store.clock(), self.new_deltas()
+        if self.tiers and (returned := self.tiers.returned()):
+            return self._commit_from_batch(self.tiers, returned, deltas)
         self._repair()
         plan = plan_cache(self.session, self.store, now)
         metrics = self._edit(plan, now, overflows)
         self._tie_loose_ends()
         prompt = self._render(plan, metrics, now)
-        sent, answer = self._send(prompt, deltas)
+        send = partial(self._send, prompt, deltas)
+        call = Outgoing(prompt.request, prompt.ceiling, plan.warm, metrics)
+        sent, answer = self.tiers.route(call, send) if self.tiers else send(call.request)
         self._commit(replace(prompt, request=sent), answer, deltas)
 
     @property
@@ -146,46 +156,29 @@ class ModelStep:
             ceiling -= max(0, view.head.ceiling - view.head.counted.get(self._reader, ceiling))
         return _Prompt(request, ceiling, plan, shared, metrics, now)
 
-    def _send(self, prompt: _Prompt, deltas: Deltas) -> tuple[Request, Answer]:
+    def _send(self, prompt: _Prompt, deltas: Deltas, request: Request) -> tuple[Request, Answer]:
         session, meter, ceiling, warm = self.session, self.meter, prompt.ceiling, prompt.plan.warm
         began = partial(self.single_flight.announce, prompt.shared, prompt.at)
         send = partial(meter.call, kind="step", ceiling=ceiling, on_began=began, on_text=deltas.add)
         gated = [name for name in prompt.shared if name != session.run.share]
         with self.single_flight.gate(gated if session.agent.cache.warm_up and not warm else ()):
             cached = self.provider.with_caching(send, session, meter, ceiling, warm=warm)
-            return send_leniently(cached, self.provider, prompt.request)
+            return send_leniently(cached, self.provider, request)
 
     def _commit(self, prompt: _Prompt, answer: Answer, deltas: Deltas) -> None:
         session, view, model = self.session, self.session.view, self.session.model
         reply, plan, markers = answer.completion, prompt.plan, prompt.request.markers
-        request, first = prompt.request, reply.first_pass
-        tokens = structs.replace(first, output=reply.tokens.output) if first else reply.tokens
-        call = Call(
-            at=answer.at,
-            model=model.name,
-            provider=model.provider,
-            tokens=tokens,
-            cached_tokens=tokens.read + tokens.written,
-            ttl=plan.ttls.own,
-            fingerprint=fingerprint(view, session.agent, markers, request.cache_settings),
-            message_id=reply.message_id,
-            cache_seconds=model.lifetime(plan.ttls.own),
-            overhead=request.overhead,
-            container=reply.container or request.container,
-        )
-        if reply.billed and view.last_call is None and tokens.prompt >= view.head.tokens / 2:
-            view.head.counted.setdefault(self._reader, tokens.prompt)
+        call = self._record_of(answer, prompt.request, plan.ttls.own)
         details = {"refusal": reply.detail} if reply.detail else {}
         reason, load = reply.miss_reason, lambda ref: self.load_head(ref).prefix
         found = diagnose(view, call, model, markers, plan.warm_until, reason, load)
-        blocks = () if reply.stop == "refused" else with_legal_calls(reply.blocks, view.entries)
         saved = savings_of(session, answer)
         settlement = answer.settlement(
             cold=not plan.warm, saved=saved, context=prompt.metrics, **details
         )
         records = [settlement, *self._cache_records(call, prompt.shared, found)]
         try:
-            replied = self.review(Replied(blocks, reply.stop, call, citations=reply.citations))
+            replied = self._reviewed(answer, call)
         except BaseException:  # The run was stopped while a hook ran, and the call was still paid.
             self.meter.settle(answer.reservation, *records)
             raise
@@ -195,6 +188,42 @@ class ModelStep:
             label, part = session.run.label, f"{found.cause}: {found.detail}"
             logger.warning("Cache writes go unread (%s), so they pause: %s", found.cause, label)
             session.journal.report(session.journal.event("cache.unstable", part=part))
+
+    def _commit_from_batch(self, tiers: TierRouter, answer: Answer, deltas: Deltas) -> None:
+        """It is paid for already, and has left nothing in the live cache."""
+        session, request = self.session, self.meter.request(self.session.view.entries, 1)
+        call = self._record_of(answer, request, "5m")
+        taken = tiers.taken(savings_of(session, answer))
+        replied = self._reviewed(answer, structs.replace(call, cached_tokens=0, message_id=""))
+        deltas.add(text_of(replied.blocks))
+        session.journal.commit([replied], (), deltas.rest(replied), [taken])
+
+    def _record_of(self, answer: Answer, request: Request, ttl: Ttl) -> Call:
+        view, model, reply = self.session.view, answer.model, answer.completion
+        first = reply.first_pass
+        tokens = structs.replace(first, output=reply.tokens.output) if first else reply.tokens
+        if reply.billed and view.last_call is None and tokens.prompt >= view.head.tokens / 2:
+            view.head.counted.setdefault(self._reader, tokens.prompt)
+        return Call(
+            at=answer.at,
+            model=model.name,
+            provider=model.provider,
+            tokens=tokens,
+            cached_tokens=tokens.read + tokens.written,
+            ttl=ttl,
+            fingerprint=fingerprint(
+                view, self.session.agent, request.markers, request.cache_settings
+            ),
+            message_id=reply.message_id,
+            cache_seconds=model.lifetime(ttl),
+            overhead=request.overhead,
+            container=reply.container or request.container,
+        )
+
+    def _reviewed(self, answer: Answer, call: Call) -> Replied:
+        reply, entries = answer.completion, self.session.view.entries
+        blocks = () if reply.stop == "refused" else with_legal_calls(reply.blocks, entries)
+        return self.review(Replied(blocks, reply.stop, call, citations=reply.citations))
 
     def _cache_records(
         self, call: Call, shared: dict[str, float], found: Break | None

@@ -17,6 +17,8 @@ from warmfront.shared.redaction import Redactor
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
 from warmfront.shared.user_code.resources import Resources
+from warmfront.workers.batches.intervals import Intervals
+from warmfront.workers.batches.tending import BatchTender
 from warmfront.workers.functions.calling import StepFunctions
 from warmfront.workers.providers.base import ProviderFault
 from warmfront.workers.providers.rate_limits import SlowStart
@@ -56,6 +58,14 @@ class Services:
         self.session_cache = SessionCache(store)
         self.heartbeat = Heartbeat(store, queue, private=settings.redis_url is None)
         self.resources = Resources()
+        self.batches = BatchTender(
+            store,
+            self.providers,
+            self.catalogue,
+            queue,
+            self.heartbeat.name,
+            Intervals.of(settings),
+        )
         self.stuck_calls = StuckCalls()
         self.redactor = Redactor(environment, urlsplit(store.db.url).password or "")
         self.functions = StepFunctions(

@@ -24,6 +24,7 @@ from warmfront.workers.agent.model_step import ModelStep
 from warmfront.workers.agent.prefix import PrefixPinner
 from warmfront.workers.agent.retries import Retries
 from warmfront.workers.agent.session import OpenSession
+from warmfront.workers.batches.routing import TierRouter
 from warmfront.workers.cache.keepalive import KeepAlive, is_as_last_sent, is_worth_a_look
 from warmfront.workers.cache.single_flight import SingleFlight
 from warmfront.workers.compaction.rewriting import Compactor
@@ -80,6 +81,7 @@ def build_loop(services: Services, session: OpenSession, meter: Meter, control: 
     contexts = Contexts(control.lease.assignment, store.blobs, services.resources)
     hooks = Hooks(session, code.hooks, contexts, store, control)
     gate = Gate(session, toolbox, store, stuck, hooks)
+    due = control.lease.assignment.job.due
     step = ModelStep(
         session,
         store,
@@ -92,6 +94,7 @@ def build_loop(services: Services, session: OpenSession, meter: Meter, control: 
         hooks.review,
         load_head,
         services.queue,
+        TierRouter(meter, control.lease, due) if due else None,
     )
     pinner = PrefixPinner(session, toolbox, store, meter, load_head)
     tools = ToolRound(

@@ -1,0 +1,40 @@
+"""How often batches are looked at. One setting scales them all."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from warmfront.shared.settings import Settings
+
+
+class Intervals(NamedTuple):
+    poll: float
+
+    @classmethod
+    def of(cls, settings: Settings) -> Intervals:
+        return cls(30)
+
+    @property
+    def quiet(self) -> float:
+        """A batch is sent once no call has joined it for so long."""
+        return self.poll / 3
+
+    @property
+    def gathering(self) -> float:
+        """Or once its first call has waited so long."""
+        return self.poll * 4
+
+    @property
+    def appearing(self) -> float:
+        """A batch that the provider does not list by then was never created."""
+        return self.poll * 10
+
+    @property
+    def held(self) -> float:
+        """Between a call's looks at a cap that other reservations fill."""
+        return self.poll * 10
+
+    @property
+    def kept(self) -> float:
+        """Collected results stay at the provider so long, in case a failover undoes our copy."""
+        return self.poll * 10
