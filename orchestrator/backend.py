@@ -35,6 +35,7 @@ class Backend:
         self.store = Store(url, settings.redis_patience_seconds, clock, Archive.of(settings))
         try:
             migrate(self.store.db, patience_seconds)
+            self.store.link.recover()
         except BaseException:
             self.store.close()
             raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -15,6 +16,7 @@ from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.errors import InvalidRequest, WarmfrontError
 from warmfront.shared.settings import Settings
 from warmfront.shared.store import Store
+from warmfront.shared.store.outlook import days_left
 
 FULL_SHARE = 0.85
 
@@ -49,6 +51,7 @@ def _findings() -> Iterator[Finding]:
     try:
         with Client() as client:
             yield from _redis(client.store)
+            yield _archive(client.store, settings)
             yield _workers(client.store, settings)
     except WarmfrontError as error:
         yield Finding("redis", "problem", str(error))
@@ -96,10 +99,44 @@ def _redis(store: Store) -> Iterator[Finding]:
     used = facts.get("used_memory", 0)
     memory = f"{used / 1e6:,.0f} MB used" + (f" of {most / 1e6:,.0f} MB." if most else ".")
     if most and used > most * FULL_SHARE:
-        advice = "Raise maxmemory, or set WARMFRONT_RETENTION_DAYS."
+        advice = "Raise maxmemory, or set WARMFRONT_DATABASE_URL or WARMFRONT_RETENTION_DAYS."
         yield Finding("memory", "warning", f"{memory} {advice}")
     else:
         yield Finding("memory", "ok", memory)
+
+
+def _archive(store: Store, settings: Settings) -> Finding:
+    if not (store.archive or store.link.is_made):
+        return _without_archive(days_left(store.db, settings.retention_days))
+    if store.archive and not (store.archive.may_hold_history or store.link.is_made):
+        return Finding("archive", "ok", "SQLite under the home. Nothing has moved to it yet.")
+    try:
+        with store.link.reading():
+            lists = ["all", "sessions"]
+            everywhere, live = store.lists.sizes(lists), store.lists.live_sizes(lists)
+    except WarmfrontError as error:
+        return Finding("archive", "problem", str(error))
+    jobs, sessions = (both - in_redis for both, in_redis in zip(everywhere, live, strict=True))
+    held = f"{terminal.counted(jobs, 'job')} and {terminal.counted(sessions, 'session')}"
+    detail = f"{store.link.database.address} holds {held}."
+    if "lost" in store.link.facts():
+        loss = "It went back in time, and lacks history that had moved. Restore a newer backup"
+        return Finding("archive", "problem", f"{detail} {loss}, then: warmfront archive --relink")
+    if settings.redis_url and store.link.database.is_sqlite:
+        return Finding("archive", "warning", f"{detail} Every process must run on this machine.")
+    return Finding("archive", "ok", detail)
+
+
+def _without_archive(days: float | None) -> Finding:
+    state, advice = "There is none, so all history stays in Redis.", "Set WARMFRONT_DATABASE_URL."
+    if days is None:
+        unknown = "How long its memory will last cannot be told until jobs have run today."
+        return Finding("archive", "warning", f"{state} {unknown} {advice}")
+    if days == math.inf:
+        return Finding("archive", "ok", f"{state} Its memory will last, with this retention.")
+    time = f"{days:,.0f} days" if days >= 2 else f"{days * 24:.1f} hours"
+    outlook = f"At the last day's rate, its memory will last about {time}."
+    return Finding("archive", "warning", f"{state} {outlook} {advice}")
 
 
 def _workers(store: Store, settings: Settings) -> Finding:

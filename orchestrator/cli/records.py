@@ -93,8 +93,24 @@ def delete(
 
 
 @app.command()
+def archive(
+    everything: Annotated[
+        bool, typer.Option("--all", help="Do not wait for WARMFRONT_ARCHIVE_AFTER_SECONDS.")
+    ] = False,
+    relink: Annotated[
+        bool, typer.Option("--relink", help="Go on with this database, though history is lost.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Move ended jobs and idle sessions to the database now."""
+    from warmfront.orchestrator.cli.archiving import move_now
+
+    move_now(everything=everything, relink=relink, as_json=as_json)
+
+
+@app.command()
 def doctor(as_json: options.Json = False) -> None:
-    """Check Redis, workers, keys and models."""
+    """Check Redis, the archive, workers, keys and models."""
     from warmfront.orchestrator.cli.checkup import examine
 
     raise typer.Exit(examine(as_json=as_json))

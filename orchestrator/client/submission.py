@@ -29,7 +29,7 @@ from warmfront.shared.records.messages import media_for
 from warmfront.shared.scopes import job_scopes
 from warmfront.shared.sizes import require_small
 from warmfront.shared.store.connection import Op
-from warmfront.shared.store.jobs import Placement
+from warmfront.shared.store.jobs import Placement, request_digest
 from warmfront.shared.text import checked_name, digest, well_formed, well_formed_data
 
 M = TypeVar("M", bound=BaseModel)
@@ -162,7 +162,7 @@ class Submission:
     @property
     def is_repeat(self) -> bool:
         """Whether its idempotency key has been used."""
-        return bool(self._options.idempotency_key and self._backend.store.jobs.records([self.id]))
+        return bool(self._options.idempotency_key and self._backend.store.jobs.key_is_used(self.id))
 
     @property
     def party(self) -> tuple[str | None, dict[str, Any]]:
@@ -246,6 +246,6 @@ class Submission:
         )
         request = [request, json.loads(self._deps_json)] if self._deps else request
         stated = msgspec.json.encode(request, order="sorted") if options.idempotency_key else b""
-        agreed = digest(definition.name, stated)[:32]
+        agreed = request_digest(definition.name, stated)
         placement = Placement(self._backend.queue, self._backend.owner, self._caps, self._repin)
         self._backend.store.jobs.create(spec, placement, agreed, [*self.contents(), *ops])

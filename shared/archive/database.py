@@ -48,6 +48,12 @@ class Database:
                 identity = self._identity = found.scalar_one()
         return identity
 
+    @property
+    def version(self) -> int:
+        """How many times it has been written."""
+        with self.reading() as connection:
+            return int(connection.execute(sa.select(tables.state.c.version)).scalar_one())
+
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         _ = self.identity

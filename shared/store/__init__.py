@@ -15,9 +15,11 @@ from warmfront.shared.store.budgets import Budgets
 from warmfront.shared.store.connection import Connection, Op
 from warmfront.shared.store.events import Events
 from warmfront.shared.store.explicit_caches import ExplicitCaches
+from warmfront.shared.store.history import History
 from warmfront.shared.store.jobs import Jobs
 from warmfront.shared.store.ledger import Ledger
 from warmfront.shared.store.link import Link
+from warmfront.shared.store.mover import Mover
 from warmfront.shared.store.pace import Pace
 from warmfront.shared.store.prefix_cache import PrefixCache
 from warmfront.shared.store.runs import Runs
@@ -45,19 +47,22 @@ class Store:
         self.now, self.new_token, self.server_info = db.now, db.new_token, db.server_info
         self.archive, self.link = archive, Link(db, archive)
         self.spending = SpendingBook(db, self.link, self.clock)
-        self.blobs = Blobs(db)
+        self.history = history = History(db, self.link)
+        db.commands, db.restore, self.lists = history.read, history.restore, history.lists
+        self.blobs = Blobs(history)
         self.budgets = Budgets(db, clock)
         self.pace = Pace(db)
         self.batches, self.tier_stats = Batches(db, self.clock), TierStats(db)
         self.events = Events(db)
-        self.jobs = Jobs(db)
+        self.jobs = Jobs(db, history)
         self.ledger = Ledger(db)
         self.wave_locks = WaveLocks(db)
         self.runs = Runs(db)
-        self.sessions = Sessions(db, self.jobs)
-        self.prefix_cache = PrefixCache(db)
+        self.sessions = Sessions(db, self.jobs, history)
+        self.mover = Mover(db, history, self.spending, self.sessions)
+        self.prefix_cache = PrefixCache(db, history)
         self.agent_stats = AgentStats(db)
-        self.browser = Browser(db)
+        self.browser = Browser(db, self.lists)
         self.watcher = Watcher(db)
         self.workers = Workers(db)
 

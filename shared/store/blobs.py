@@ -7,16 +7,16 @@ import threading
 from cachetools import LRUCache
 
 from warmfront.shared.errors import NotFound
-from warmfront.shared.store.connection import Connection, Op, op
-from warmfront.shared.store.keys import key
+from warmfront.shared.store.connection import Op, op
+from warmfront.shared.store.history import History
 from warmfront.shared.text import digest
 
 CACHED_BYTES = 48_000_000
 
 
 class Blobs:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
+    def __init__(self, history: History) -> None:
+        self._history = history
         self._cache: LRUCache[str, bytes] = LRUCache(CACHED_BYTES, getsizeof=len)
         self._lock = threading.Lock()
 
@@ -30,7 +30,7 @@ class Blobs:
         with self._lock:
             data = self._cache.get(ref)
         if data is None:
-            data = self._db.command("GET", key("blob", ref))
+            data = self._history.blob(ref)
             if data is None:
                 raise NotFound(f"Stored content {ref[:12]} has been deleted.")
             if len(data) <= CACHED_BYTES:

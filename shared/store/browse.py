@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from warmfront.shared.records.events import Event
@@ -10,16 +10,8 @@ from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import Connection, unpack
 from warmfront.shared.store.keys import key
+from warmfront.shared.store.lists import Lists, Position as Position
 from warmfront.shared.store.runs import batches, seconds_in
-
-SCAN_BATCH = 1000
-
-
-class Position(NamedTuple):
-    """A place in an index. It stays put as newer entries arrive, where an offset would slide."""
-
-    milliseconds: int
-    name: str
 
 
 class SessionRecord(NamedTuple):
@@ -42,42 +34,9 @@ class SessionRecord(NamedTuple):
 
 
 class Browser:
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: Connection, lists: Lists) -> None:
         self._db = db
-
-    def sizes(self, indexes: Sequence[str]) -> list[int]:
-        return self._db.commands([("ZCARD", key("index", name)) for name in indexes])
-
-    def newest(
-        self, indexes: Sequence[str], before: Position | None, batch: int
-    ) -> Iterator[Position]:
-        """What is in all of the indexes, newest first. The smallest is walked, in batches."""
-        by_size = sorted(zip(self.sizes(indexes), indexes, strict=True))
-        walked, *others = (key("index", name) for _, name in by_size)
-        batch = SCAN_BATCH if others else batch
-        while True:
-            found = self._older(walked, before, batch)
-            if not found:
-                return
-            before, names = found[-1], [position.name for position in found]
-            scores = self._db.commands([("ZMSCORE", other, *names) for other in others])
-            for position, *elsewhere in zip(found, *scores, strict=True):
-                if None not in elsewhere:
-                    yield position
-
-    def _older(self, index: str, before: Position | None, limit: int) -> list[Position]:
-        newest, offset = before.milliseconds if before else "+inf", 0
-        # Entries of the same millisecond as `before` come back too, and may fill a batch.
-        while pairs := self._db.patiently(
-            lambda client, start=offset: client.zrevrangebyscore(  # type: ignore[misc]
-                index, newest, "-inf", start, limit, withscores=True
-            )
-        ):
-            found = (Position(int(score), name.decode()) for name, score in pairs)
-            if older := [position for position in found if not before or position < before]:
-                return older
-            offset += limit
-        return []
+        self.sizes, self.newest = lists.sizes, lists.newest
 
     def sessions(self, sessions: Sequence[str]) -> list[SessionRecord]:
         """Leaves out those that do not exist."""
@@ -134,5 +93,6 @@ class Browser:
         return None if number is None else int(number)
 
     def failed_among(self, runs: Sequence[str]) -> list[str]:
-        found = (self._db.one("failed_among", runs=batch) for batch in batches(runs))
-        return [run.decode() for failed in found for run in failed]
+        reads = ([("HGET", key("run", run), "state") for run in batch] for batch in batches(runs))
+        states = (state for some in reads for state in self._db.commands(some))
+        return [run for run, state in zip(runs, states, strict=True) if state == b"failed"]

@@ -27,13 +27,16 @@ FORMAT = 2
 
 
 _FILES = (
-    "prelude blobs lines slots runs jobs log sessions link spending "
-    "pace budgets batches cache explicit maintenance"
+    "prelude link subjects blobs lines slots runs jobs log sessions removal spending "
+    "pace budgets batches cache explicit archive maintenance"
 )
+_BLOCKS = ("sessions", "batches", "cache", "explicit", "archive")
+"""No other file uses their locals, of which Lua allows 200 at a time."""
 _CONSTANTS = {"FORMAT": str(FORMAT), **SHARED_WITH_LUA}
 _SCRIPT = "".join(f"local {name} = {value!r}\n" for name, value in _CONSTANTS.items()) + "\n".join(
-    (resources.files(__package__) / "lua" / f"{name}.lua").read_text("utf-8")
+    f"do\n{text}end" if name in _BLOCKS else text
     for name in _FILES.split()
+    for text in [(resources.files(__package__) / "lua" / f"{name}.lua").read_text("utf-8")]
 )
 _SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
 _REFUSALS = ("REPEATED", "CONFLICT", "CLOSED", "FOREIGN", "STRANGER", "SUPERSEDED")
@@ -46,6 +49,7 @@ logger = logging.getLogger("warmfront")
 pack = msgspec.msgpack.encode
 T = TypeVar("T")
 Op = tuple[str, dict[str, Any]]
+Command = Sequence[str | bytes | float]
 
 
 class Ticket(NamedTuple):
@@ -62,6 +66,10 @@ class Ticket(NamedTuple):
 
 class Refused(Exception):
     """An operation stopped its batch. The message is one word."""
+
+
+class Archived(Exception):
+    """An operation stopped its batch, because it needs this subject in Redis."""
 
 
 def op(operation: str, /, **arguments: Any) -> Op:
@@ -117,6 +125,10 @@ class Connection:
         """Sends the tasks that operations make due. Workers repair any that is not sent."""
         self.revive: Callable[[], None] = lambda: None
         """Called while Redis is unreachable."""
+        self.commands: Callable[[Sequence[Command]], list[Any]] = self.send
+        """As `send`, but the store makes its reads find what has moved to the archive."""
+        self.restore: Callable[[str], object] = lambda subject: None
+        """Brings a subject back from the archive."""
         self.waits_for_memory = False
         self.patience_seconds = patience_seconds
         self._closed = threading.Event()
@@ -175,17 +187,23 @@ class Connection:
     def run_holding_tickets(self, *ops: Op) -> tuple[list[Any], list[Ticket]]:
         # Redis's msgpack predates the binary type.
         arguments = [msgpack.packb(ops, use_bin_type=False)]
-        results, due = msgpack.unpackb(self.patiently(partial(_evaluate, arguments)), raw=True)
+        try:
+            results, due = msgpack.unpackb(self.patiently(partial(_evaluate, arguments)), raw=True)
+        except Archived as missing:
+            self.restore(str(missing))
+            return self.run_holding_tickets(*ops)
         return results, [
             Ticket(kind.decode(), name.decode(), queue.decode(), label.decode(), delay / 1000, at)
             for kind, name, queue, label, delay, at in due
         ]
 
     def command(self, *words: str | bytes | float) -> Any:
-        return self.patiently(lambda client: client.execute_command(*words))
+        return self.commands([words])[0]
 
-    def commands(self, many: Sequence[Sequence[str | bytes | float]]) -> list[Any]:
+    def send(self, many: Sequence[Command]) -> list[Any]:
         def send(client: Any) -> list[Any]:
+            if len(many) == 1:
+                return [client.execute_command(*many[0])]
             pipeline = client.pipeline(transaction=False)
             for words in many:
                 pipeline.execute_command(*words)
@@ -224,7 +242,8 @@ class Connection:
         if isinstance(error, redis.exceptions.OutOfMemoryError) or "OOM command" in message:
             full = StoreFull(
                 f"Redis at {self.address} is out of memory. Nothing stored is lost: raise its "
-                "maxmemory, delete old jobs, or set WARMFRONT_RETENTION_DAYS."
+                "maxmemory, delete old jobs, or give the workers a WARMFRONT_DATABASE_URL or "
+                "WARMFRONT_RETENTION_DAYS."
             )
             return full, self.waits_for_memory
         if isinstance(error, redis.AuthenticationError):
@@ -236,6 +255,8 @@ class Connection:
                 f"Redis at {self.address} holds format {message.split()[1]}, and this version of "
                 f"Warmfront reads format {FORMAT}. Upgrade Warmfront."
             ), False
+        if message.startswith("ARCHIVED"):
+            return Archived(bytes.fromhex(message.split()[1]).decode()), False
         if message.startswith(_REFUSALS):
             return Refused(message.split()[0]), False
         is_passing = message.startswith(_PASSING)

@@ -51,21 +51,23 @@ class Events:
             # The pages are read second, so nothing that moves into them meanwhile is missed.
             pipeline = client.pipeline(transaction=False)
             pipeline.xread({key("events", job): after}, PAGE, block)
-            return pipeline.zrangebyscore(
-                key("packed", job), _score(position), "+inf", 0, 2
-            ).execute()
+            return pipeline.execute_command(*packed).exists(key("job", job)).execute()
 
-        live, names = self._db.patiently(ask)
-        pages = filter(None, self._db.command("MGET", *names)) if names else ()
-        entries = [(at, fields[b"e"]) for _, found in live for at, fields in found]
+        packed = ("ZRANGEBYSCORE", key("packed", job), _score(position), "+inf", "LIMIT", 0, 2)
+        live, names, is_in_redis = self._db.patiently(ask)
+        stream = [entry for _, found in live for entry in found]
+        if not is_in_redis:
+            stream, names = self._db.commands([("XRANGE", key("events", job), "-", "+"), packed])
+        pages = filter(None, self._db.commands([("GET", name.decode()) for name in names]))
+        entries = [(at, fields[b"e"]) for at, fields in stream if _position(at) > position]
         older = [entry for page in pages for entry in unpack(zlib.decompress(page), Entries)]
         older.sort(key=lambda entry: _position(entry[0]))
         entries = [entry for entry in older if _position(entry[0]) > position] or entries
         return [structs.replace(unpack(event, Event), id=at.decode()) for at, event in entries]
 
-    def pack_ended(self) -> None:
+    def pack_ended(self, after_ms: int = PACK_AFTER_MS) -> None:
         """Streamed text comes in many small events, which take many times its own room."""
-        while jobs := self._db.one("jobs_to_pack", age_ms=PACK_AFTER_MS, limit=JOBS_AT_ONCE):
+        while jobs := self._db.one("jobs_to_pack", age_ms=after_ms, limit=JOBS_AT_ONCE):
             reads = [
                 ("XRANGE", key("events", job.decode()), "-", "+", "COUNT", PAGE) for job in jobs
             ]

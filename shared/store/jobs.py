@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -22,7 +21,6 @@ from warmfront.shared.records.jobs import (
 )
 from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import ledger
-from warmfront.shared.store.browse import Browser
 from warmfront.shared.store.connection import (
     Connection,
     Op,
@@ -32,8 +30,10 @@ from warmfront.shared.store.connection import (
     pack,
     unpack,
 )
+from warmfront.shared.store.history import History
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.runs import changed_caps, seconds_in
+from warmfront.shared.text import digest
 
 
 class JobRecord(Struct, frozen=True):
@@ -83,6 +83,11 @@ def another_agents(session: str | None) -> InvalidRequest:
     )
 
 
+def request_digest(name: str, stated: bytes = b"") -> str:
+    """What a repeated submit must agree in. One with no idempotency key states nothing."""
+    return digest(name, stated)[:32]
+
+
 def index_names(tenant: str | None, labels: Mapping[str, str]) -> list[str]:
     # No label holds a tab, so one stands for an "=" that is part of a label's name.
     names = [f"label={name.replace('=', chr(9))}={value}" for name, value in labels.items()]
@@ -95,8 +100,8 @@ def stopping(failure: Failure) -> dict[str, Any]:
 
 
 class Jobs:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
+    def __init__(self, db: Connection, history: History) -> None:
+        self._db, self._history = db, history
 
     def create(
         self, job: JobSpec, placement: Placement, request: str, contents: Sequence[Op]
@@ -132,6 +137,10 @@ class Jobs:
                     f"The idempotency key already belongs to job {job.id}, a different request."
                 ) from None
 
+    def key_is_used(self, job: str) -> bool:
+        """Whether the job that an idempotency key names exists."""
+        return self._history.knows_id(f"job:{job}")
+
     def get(self, job: str) -> JobRecord:
         if not (found := self.records([job])):
             raise NotFound(f"There is no job {job!r}.")
@@ -151,17 +160,10 @@ class Jobs:
 
     def newest(self, indexes: Sequence[str], limit: int, offset: int = 0) -> list[str]:
         """The jobs that are in all of these indexes, newest first."""
-        if limit <= 0:
-            return []
-        if len(indexes) > 1:
-            matches = Browser(self._db).newest(indexes, None, limit)
-            return [position.name for position in islice(matches, offset, offset + limit)]
-        index = key("index", indexes[0] if indexes else "all")
-        found = self._db.command("ZREVRANGE", index, offset, offset + limit - 1)
-        return [job.decode() for job in found]
+        return self._history.lists.page(indexes or ["all"], limit, offset)
 
     def count(self, index: str = "all") -> int:
-        return int(self._db.command("ZCARD", key("index", index)))
+        return self._history.lists.sizes([index])[0]
 
     def ended_before(self, owner: str, moment: float, limit: int) -> list[str]:
         name = key("index", f"ended={owner}")
@@ -177,7 +179,7 @@ class Jobs:
     def wait(self, job: str, seconds: float) -> bool:
         """Whether the job has ended, after waiting a few seconds at most."""
         try:
-            return self._db.wait_for(key("done", job), seconds)
+            return self.has_ended(job) or self._db.wait_for(key("done", job), seconds)
         except StoreFull:
             # Blocking counts as a write. A job that has ended can still be read.
             if self.has_ended(job):
@@ -201,7 +203,7 @@ class Jobs:
 
     def reopen(self, job: JobSpec, queue: str, caps: Mapping[str, float | None] | None) -> bool:
         try:
-            reopened = self._db.one(
+            reopened = self._in_redis(
                 "reopen_job",
                 job=job.id,
                 run=run_id(job.id, 0, 0),
@@ -218,7 +220,14 @@ class Jobs:
         return bool(reopened)
 
     def respecify(self, job: JobSpec) -> None:
-        self._db.one("respecify", job=job.id, spec=pack(job))
+        self._in_redis("respecify", job=job.id, spec=pack(job))
+
+    def _in_redis(self, operation: str, job: str, **arguments: Any) -> Any:
+        """For an operation on an ended job, which answers false while that is in the archive."""
+        while True:
+            answer = self._db.one(operation, job=job, **arguments)
+            if answer or not self._history.restore(f"job:{job}"):
+                return answer
 
     def adopt(self, job: str, queue: str) -> bool:
         """Move a running job to this queue. False while its own still has a live worker."""
@@ -226,9 +235,15 @@ class Jobs:
 
     def delete(self, job: str) -> bool:
         """Returns whether it is gone. A running job is not deleted."""
-        while (left := self._db.one("delete_job", job=job)) == b"more":
+        if (left := self.delete_from_redis(job)) == b"a copy":
+            self._history.erasure.confirm()
+        return left != b"running"
+
+    def delete_from_redis(self, job: str, chat: str | None = None) -> bytes:
+        """Returns what is left. The archive's copy is hidden, and queued for erasure."""
+        while (left := self._db.one("delete_job", job=job, chat=chat)) == b"more":
             pass
-        return bool(left == b"nothing")
+        return bytes(left)
 
     @staticmethod
     def seek_approval(approval: Approval) -> Op:

@@ -49,6 +49,11 @@ holds, can reach another's keys.
     tier-stats:ENDPOINT, tier-rounds:AGENT, tier-company:HASH    what the choice of a tier rests on
     tiers-told:ID           the choices that a job has reported
     count:NAME              counters for metrics
+    spending, spending:PAGE   the pages of hourly spending that are in Redis; each one's lines
+    archive                 which database holds the rest of the history
+    archived:N              the ids there that can be used again: chats, and idempotency keys
+    copied:KIND, restoring:SUBJECT   the jobs or sessions that are in both stores; one on its way
+    to-erase, leftovers, late-charges   what the archive's upkeep has yet to do
     celery:*                the broker and the chords
 """
 
@@ -61,7 +66,18 @@ HOLDER_CHARS = 12
 LEASE_SECONDS = 8
 PREFIX_USE_SECONDS = 86_400
 
+JOB_KINDS = (
+    *("job", "steps", "runs", "events", "packed", "breaks", "decisions", "done"),
+    *("tiers-told", "ledger:job", "holds:job"),
+)
+RUN_KINDS = ("run",)
+SESSION_KINDS = ("session", "log", "trace", "session-jobs", "holds:session")
+"""The keys that outlast the work. A kind that is listed here is deleted and archived with it."""
+
 SHARED_WITH_LUA = {
+    "JOB_KINDS": " ".join(JOB_KINDS),
+    "RUN_KINDS": " ".join(RUN_KINDS),
+    "SESSION_KINDS": " ".join(SESSION_KINDS),
     "PREFIX": PREFIX,
     "CELERY_PREFIX": CELERY_PREFIX,
     "UNACKED_KEY": UNACKED_KEY,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
 from warmfront.shared.archive import Archive
 from warmfront.shared.errors import ArchiveUnavailable
@@ -26,6 +26,7 @@ class Write:
     def __init__(self, sql: sa.Connection, version: int) -> None:
         self.sql, self.version = sql, version
         self.then: list[Op] = []
+        self.answers: list[Any] = []
 
 
 class Link:
@@ -68,8 +69,32 @@ class Link:
                 raise self._stranger()
             if known >= version:
                 logger.error("The archive is older than Redis, and lacks history that had moved.")
+            elif known < version - 1:
+                self._learn(sql, known)
             yield (write := Write(sql, version))
-        self._db.run(op("linked_up_to", version=version), *write.then)
+        write.answers = self._db.run(op("linked_up_to", version=version), *write.then)[1:]
+
+    def catch_up(self, *, anew: bool = False) -> None:
+        with self.writing(anew=anew):
+            pass
+
+    def recover(self) -> None:
+        """A Redis that came back empty finds the history that had moved."""
+        if self.archive and self.archive.may_hold_history and not self.is_made:
+            with suppress(ArchiveUnavailable):
+                if self.database.version:
+                    self.catch_up()
+
+    def _learn(self, sql: sa.Connection, known: int) -> None:
+        """What was written after that version, which this Redis may never have heard of."""
+        from warmfront.shared.archive.lists import newest
+        from warmfront.shared.archive.subjects import marked_since
+
+        for subjects in marked_since(sql, known):
+            self._db.one("mark_archived", subjects=subjects)
+        for index in ("all", "sessions"):
+            for moment, _ in newest(sql, [index], None, 1):
+                self._db.one("raise_horizon", moment=moment)
 
     def _stranger(self) -> ArchiveUnavailable:
         return ArchiveUnavailable(

@@ -8,6 +8,7 @@ from typing import Any
 
 from warmfront.shared.records.jobs import FollowUp
 from warmfront.shared.store.connection import Connection, Op, op
+from warmfront.shared.store.history import History
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.runs import Assignment
 
@@ -25,8 +26,8 @@ class IdleState:
 
 
 class PrefixCache:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
+    def __init__(self, db: Connection, history: History) -> None:
+        self._db, self._history = db, history
 
     def warm_ttls(self, hashes: Sequence[str], now: float) -> list[float]:
         """The lifetime that each prefix is cached with, or 0."""
@@ -63,6 +64,8 @@ class PrefixCache:
 
     def idle_state(self, session: str) -> IdleState | None:
         answer = self._db.one("idle_state", session=session)
+        if not answer and self._restore_last_turn(session):
+            answer = self._db.one("idle_state", session=session)
         if not answer:
             return None
         run, job, budget, job_is_running, has_open_run, follow_up, warm_until, pings = answer
@@ -70,3 +73,11 @@ class PrefixCache:
         assignment = Assignment.unpack(run, job, budget)
         warmth = float(warm_until), int(pings)
         return IdleState(assignment, job_is_running, has_open_run, follows, *warmth)
+
+    def _restore_last_turn(self, session: str) -> bool:
+        """A chat may move while its cache is still kept warm, and its last turn pays for that."""
+        self._history.restore(f"session:{session}")
+        [run] = self._db.send([("HGET", key("session", session), "run")])
+        if run:
+            self._history.restore(f"job:{run.decode().partition('.')[0]}")
+        return bool(run)

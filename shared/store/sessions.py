@@ -11,6 +11,7 @@ from warmfront.shared.records.events import Event
 from warmfront.shared.records.jobs import JobSpec, RunSpec
 from warmfront.shared.records.session_log import Asked, LogEvent, decode_event
 from warmfront.shared.store.connection import Connection, Op, Refused, op, pack, unpack
+from warmfront.shared.store.history import History
 from warmfront.shared.store.jobs import Jobs, index_names, stopping
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.runs import Lease
@@ -44,9 +45,8 @@ def session_index_names(tenant: str | None, labels: Mapping[str, str]) -> list[s
 
 
 class Sessions:
-    def __init__(self, db: Connection, jobs: Jobs) -> None:
-        self._db = db
-        self._jobs = jobs
+    def __init__(self, db: Connection, jobs: Jobs, history: History) -> None:
+        self._db, self._jobs, self._history = db, jobs, history
 
     @staticmethod
     def append(
@@ -84,9 +84,19 @@ class Sessions:
         """The next page after `length` events, or the first if those are not the known ones."""
         last = hashlib.sha1(pack(known.last), usedforsecurity=False).hexdigest()
         place = {"born": known.born, "last": last, "length": length}
-        born, start, packed = self._db.one("read_log", session=session, limit=PAGE, **place)
+        answer = self._db.one("read_log", session=session, limit=PAGE, **place)
+        born, start, packed = answer or self._read_archived(session, known, length)
         events = [decode_event(event) for event in packed]
         return LogPage(LogCursor(born or b"", events[-1] if events else known.last), start, events)
+
+    def _read_archived(
+        self, session: str, known: LogCursor, length: int
+    ) -> tuple[bytes, int, list[bytes]]:
+        log = key("log", session)
+        reads = [("HGET", key("session", session), "born"), ("LINDEX", log, str(length - 1))]
+        born, last = self._db.commands(reads)
+        start = length if (born, last) == (known.born, pack(known.last)) else 0
+        return born, start, self._db.command("LRANGE", log, start, start + PAGE - 1)
 
     def event(self, session: str, event_id: int) -> LogEvent | None:
         return next(iter(self._range(session, event_id, event_id)), None)
@@ -97,13 +107,16 @@ class Sessions:
             start += len(page)
 
     def log_backwards(self, session: str, before: int | None) -> Iterator[tuple[int, LogEvent]]:
-        length = self._db.one("log_length", session=session)
+        if (length := self._db.one("log_length", session=session)) is False:
+            length = self._db.command("LLEN", key("log", session))
         for stop in range(length if before is None else min(before, length), 0, -PAGE):
             start = max(0, stop - PAGE)
             yield from reversed(list(enumerate(self._range(session, start, stop - 1), start)))
 
     def _range(self, session: str, first: int, last: int) -> list[LogEvent]:
         packed = self._db.one("log_range", session=session, first=first, last=last)
+        if packed is False:
+            packed = self._db.command("LRANGE", key("log", session), first, last)
         return list(map(decode_event, packed))
 
     def turn_start(self, run: str) -> int:
@@ -165,10 +178,12 @@ class Sessions:
 
     def owner(self, session: str) -> SessionOwner | None:
         """`None` until the session has a message."""
-        found = self._db.one("session_party", session=session)
-        if not found:
+        fields = ("created", "born", "tenant", "agent", "caps", "job")
+        if not any(found := self._db.command("HMGET", key("session", session), *fields)):
             return None
-        tenant, agent, caps, spec = found
+        tenant, agent, caps, job = found[2:]
+        # The session of a task or a step is its job's tenant's.
+        spec = job and self._db.command("HGET", key("job", job.decode()), "spec")
         budget = unpack(caps, dict[str, Any]) if caps else {}
         tenant = unpack(spec, JobSpec).tenant if spec else tenant and tenant.decode()
         return SessionOwner(tenant or None, agent.decode() if agent else None, budget)
@@ -185,8 +200,7 @@ class Sessions:
         return [run.decode().partition(".")[0] for run in runs]
 
     def newest(self, limit: int, offset: int = 0) -> list[str]:
-        found = self._db.command("ZREVRANGE", key("index", "sessions"), offset, offset + limit - 1)
-        return [session.decode() for session in found]
+        return self._history.lists.page(["sessions"], limit, offset)
 
     def idle_since(self, owner: str, moment: float, limit: int) -> list[str]:
         name = key("index", f"sessions={owner}")
@@ -197,13 +211,19 @@ class Sessions:
         self._db.one("close_session", session=session, idle=until_next_message)
 
     def delete_if_jobless(self, session: str) -> bool:
-        while (gone := self._db.one("delete_session", session=session)) == b"more":
-            pass
-        return bool(gone)
+        return self._delete(session) != b"jobs"
 
     def delete(self, session: str) -> None:
         """The session and its jobs, which are cancelled if they are running."""
-        while not self.delete_if_jobless(session):
+        left: set[bytes] = set()
+        while (of_session := self._delete(session)) == b"jobs":
             for job in reversed(self.jobs(session)):
                 self._jobs.stop(job, Failure("cancelled", "The session was deleted."))
-                self._jobs.delete(job)
+                left.add(self._jobs.delete_from_redis(job, session))
+        if b"a copy" in {of_session, *left}:
+            self._history.erasure.confirm()
+
+    def _delete(self, session: str) -> bytes:
+        while (left := self._db.one("delete_session", session=session)) == b"more":
+            pass
+        return bytes(left)

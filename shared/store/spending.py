@@ -104,7 +104,9 @@ def _lines(page: str, fields: Mapping[bytes, bytes]) -> Iterator[Line]:
             tenant, agent, pipeline, labels = msgspec.json.decode(payer)
             counters = unpack(packed, dict[str, Any]).items()
             usage = Usage(**{n: amount / NANO if "usd" in n else amount for n, amount in counters})
-            yield Line(hour, tenant, agent, pipeline, model, tier, kind, labels, usage)
+            yield Line(
+                hour, tenant, agent, pipeline, model, tier, kind, labels, usage.as_overhead(kind)
+            )
 
 
 def _exact(usage: Usage) -> Usage:

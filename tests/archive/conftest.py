@@ -18,3 +18,8 @@ def database(request, monkeypatch, clean_environment):
         url = request.getfixturevalue("postgres").new_database()
         monkeypatch.setenv("WARMFRONT_DATABASE_URL", url)
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def moved_only_by_the_test(monkeypatch):
+    monkeypatch.setattr("warmfront.workers.runtime.maintenance.ARCHIVE_SECONDS", 1000)

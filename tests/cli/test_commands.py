@@ -157,6 +157,7 @@ def test_doctor_finds_what_would_lose_data(client, cli, monkeypatch):
             "settings": "warning",
             "persistence": "warning",
             "eviction": "problem",
+            "archive": "warning",
             "workers": "problem",
         },
     )

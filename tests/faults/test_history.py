@@ -4,24 +4,14 @@ import threading
 
 import pytest
 
-from support.pictures import image_bytes
+from support.archive import TOTALS
+from support.every_kind import PICTURE, SECRET, work_of_every_kind
 from support.scripts import agent
 from support.waiting import wait_until
-from warmfront import Attachment, Debate, NotFound, Pipeline, Step, Tool
+from warmfront import Attachment, NotFound, Tool
 from warmfront.simulator import ToolCall
 
-SECRET = "zebra-7741"
-PICTURE = image_bytes() + SECRET.encode()
-TOTALS = (
-    "format",
-    "pulse",
-    "ledger:total",
-    "ledger:agent:",
-    "ledger:tenant:",
-    "count:",
-    "spending",
-)
-BOOKKEEPING = (*TOTALS, "archive", "index:budgets", "private-queues", "celery:_kombu.binding")
+BOOKKEEPING = (*TOTALS, "spending", "archive", "celery:_kombu.binding")
 READERS = {
     b"string": lambda redis, name: redis.get(name),
     b"hash": lambda redis, name: redis.hgetall(name),
@@ -42,34 +32,6 @@ def remains(client):
         if SECRET in repr(READERS[redis.type(name)](redis, name))
         or (redis.ttl(name) == -1 and not name.decode()[3:].startswith(BOOKKEEPING))
     ]
-
-
-def work_of_every_kind(client, sim):
-    look = Tool("look", function=lambda: [SECRET, Attachment(data=PICTURE, media_type="image/png")])
-    helper = agent(name="helper", instructions=SECRET, tools=[look])
-    boss = agent(name="boss", delegates=[helper])
-
-    def script(request):
-        if request.tool_results:
-            return SECRET
-        if "delegate" in request.tools:
-            tasks = [{"agent": "helper", "task": SECRET}]
-            return ToolCall("delegate", {"tasks": tasks, "context": SECRET})
-        return ToolCall("look")
-
-    sim.script = script
-    steps = [
-        Step("each", agent=helper, task="{{item}}", map_over="items"),
-        Debate("talk", agents=[helper, boss], rounds=1, task="{{each}}", needs=["each"]),
-    ]
-    chat, options = client.session(boss), {"tenant": "acme", "labels": {"team": "red"}}
-    jobs = [
-        client.run(boss, SECRET, **options),
-        client.submit(Pipeline(name="all", steps=steps), {"items": [SECRET] * 3}, **options),
-    ]
-    for job in [chat.send(SECRET, **options), chat.send(SECRET), *jobs]:
-        job.result(60)
-    return chat, jobs
 
 
 def test_delete_removes_all_of_it_and_keeps_the_totals(client, sim):
@@ -120,8 +82,7 @@ def test_retention_removes_what_has_aged_even_when_redis_is_full(open_client, si
     client = open_client(retention_days=2 / 86_400)
     client.run(agent(), "Go.").result(30)
     client.store.db.client.config_set("maxmemory", 1)
-    wait_until(lambda: not remains(client))
-    assert client.jobs() == []
+    wait_until(lambda: not remains(client) and not client.jobs())
 
 
 def test_what_ends_after_its_session_was_deleted_stores_nothing(client, sim, monkeypatch):

@@ -15,28 +15,29 @@ from support.cluster import free_port
 from support.programs import require
 from support.waiting import wait_until
 
-PASSWORD = "pg-s3cret"
-
 
 class Postgres:
-    def __init__(self, *options):
+    def __init__(self, *options, port=None, user="warmfront", password="pg-s3cret"):
         """`options` are settings, as NAME=VALUE."""
-        self.programs = Path(require("initdb")).resolve().parent
-        self.folder, self.port = Path(tempfile.mkdtemp(prefix="warmfront-pg-")), free_port()
+        # Debian keeps the server's programs off the path.
+        initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+        self.programs = Path(initdb or require("initdb")).resolve().parent
+        self.folder, self.port = Path(tempfile.mkdtemp(prefix="warmfront-pg-")), port or free_port()
+        self._login = f"{user}:{password}"
         self._options = ["listen_addresses=127.0.0.1", "unix_socket_directories=", *options]
         # The server refuses to run as root.
         self._as = {"user": pwd.getpwnam("nobody").pw_uid} if os.getuid() == 0 else {}
-        (self.folder / "password").write_text(PASSWORD)
+        (self.folder / "password").write_text(password)
         shutil.chown(self.folder, self._as.get("user", os.getuid()))
-        command = ["-D", "data", "-U", "warmfront", "--pwfile=password", "-A", "scram-sha-256"]
+        command = ["-D", "data", "-U", user, "--pwfile=password", "-A", "scram-sha-256"]
         self._spawn("initdb", *command, "-E", "UTF8", "--no-sync").wait()
         self.start()
 
     def url(self, database):
-        return f"postgresql://warmfront:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+        return f"postgresql://{self._login}@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self):
-        name = f"test_{uuid.uuid4().hex[:8]}"
+    def new_database(self, name=None):
+        name = name or f"test_{uuid.uuid4().hex[:8]}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import threading
 import time
@@ -10,9 +11,10 @@ from concurrent.futures import wait
 from functools import partial
 
 from warmfront.shared.catalogue import DAY_SECONDS
-from warmfront.shared.errors import WarmfrontError
+from warmfront.shared.errors import ArchiveUnavailable, WarmfrontError
 from warmfront.shared.store.watchdog import Watchdog
 from warmfront.workers.agent.cancellation import Pause
+from warmfront.workers.runtime.archiving import ARCHIVE_SECONDS, Archiving
 from warmfront.workers.runtime.services import Services
 from warmfront.workers.runtime.threads import POOL
 from warmfront.workers.runtime.wiring import keep_alive
@@ -33,6 +35,7 @@ class Maintenance:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._stopped = threading.Event()
+        self._archiving = Archiving(services.store, services.settings, self._stopped.is_set)
         self._threads: list[threading.Thread] = []
         self._watchdog: Watchdog | None = None
         self.renewed_at = 0.0
@@ -46,9 +49,7 @@ class Maintenance:
         )
         self._renew()
         chores = [(self._renew, RENEW_SECONDS), (services.store.events.pack_ended, PACK_SECONDS)]
-        if services.store.archive:
-            after = services.settings.archive_after_seconds
-            chores.append((partial(services.store.spending.save, after), RETENTION_SECONDS))
+        chores.append((self._archiving.in_turn, ARCHIVE_SECONDS))
         chores += [(chore, SWEEP_SECONDS) for chore in (self._sweep, *others)]
         # On a clock of the user's, the user says when time has passed.
         if self._services.clock is time.time:
@@ -80,6 +81,7 @@ class Maintenance:
     def run_due(self) -> None:
         self._run_timers()
         self._release_caches(periodic=False)
+        self._archiving.now()
 
     def _release_caches(self, *, periodic: bool) -> None:
         for provider in self._services.providers.values():
@@ -130,10 +132,14 @@ class Maintenance:
         store = self._services.store
         while not self._stopped.is_set():
             jobs = store.jobs.ended_before(owner, before, DELETIONS_AT_ONCE)
-            if not sum(map(store.jobs.delete, jobs)):
+            if all(left == b"running" for left in list(map(store.jobs.delete_from_redis, jobs))):
                 break
         for session in store.sessions.idle_since(owner, before, 10 * DELETIONS_AT_ONCE):
             store.sessions.delete_if_jobless(session)
+        # The archive's own upkeep reports an outage.
+        with contextlib.suppress(ArchiveUnavailable):
+            store.history.erasure.finish()
+            store.history.erasure.expire(owner, before, self._stopped.is_set)
 
 
 def _guarded(chore: Callable[[], None]) -> None:

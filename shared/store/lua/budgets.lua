@@ -129,6 +129,8 @@ local function charge(held, amounts, counters, minute)
     if not owner or exists(owner) then
       for counter, amount in pairs(counters) do add(name, prefix .. counter, amount) end
       if ttl_ms then call('PEXPIRE', name, ttl_ms) end
+    else
+      charge_later(owner, name, prefix, counters)
     end
   end
 end

@@ -4,7 +4,8 @@ end
 
 -- The session of a task or a step takes none, nor does an id that one of them may come to have.
 local function takes_messages(session)
-  if string.find(session, '^' .. string.rep('%x', JOB_ID_CHARS) .. '%.%d+%.') then return false end
+  if is_of_a_job(session) then return false end
+  require_in_redis('session:' .. session)
   local closed, job = unpack(call('HMGET', key('session', session), 'closed', 'job'))
   return not (closed or job)
 end
@@ -18,8 +19,16 @@ local function session_indexes(session)
   return indexes
 end
 
+local function job_indexes(job)
+  local status, names = unpack(call('HMGET', key('job', job), 'status', 'indexes'))
+  local indexes = {ended_index(job), key('index', 'status=' .. status)}
+  for n, name in ipairs(cmsgpack.unpack(names)) do indexes[n + 2] = key('index', name) end
+  return indexes
+end
+
 -- Stops the batch, before anything is written, if the job cannot or need not be created.
 function ops.admit(a)
+  require_in_redis('job:' .. a.job)
   local request = call('HGET', key('job', a.job), 'request')
   if request then error({err = request == a.request and 'REPEATED job' or 'CONFLICT job'}) end
   if a.session and not takes_messages(a.session) then error({err = 'CLOSED session'}) end
@@ -90,7 +99,7 @@ function ops.reopen_job(a)
 end
 
 function ops.respecify(a)
-  if exists(key('job', a.job)) then call('HSET', key('job', a.job), 'spec', a.spec) end
+  return exists(key('job', a.job)) and call('HSET', key('job', a.job), 'spec', a.spec) == 0
 end
 
 function ops.jobs_to_pack(a)

@@ -25,16 +25,18 @@ local function log_range(session, first, last)
   return events
 end
 
+-- These three answer false if the session is not in Redis. One in the archive shares no events.
 function ops.log_length(a)
-  return log_length(a.session)
+  return session_is_in_redis(a.session) and log_length(a.session)
 end
 
 function ops.log_range(a)
-  return log_range(a.session, a.first, a.last)
+  return session_is_in_redis(a.session) and log_range(a.session, a.first, a.last)
 end
 
 -- What the reader knows may be of a deleted namesake, or of events that a failover has undone.
 function ops.read_log(a)
+  if not session_is_in_redis(a.session) then return false end
   local born = call('HGET', key('session', a.session), 'born')
   local last = born == a.born and a.length > 0 and log_range(a.session, a.length - 1, a.length - 1)[1]
   local start = last and redis.sha1hex(last) == a.last and a.length or 0

@@ -396,11 +396,3 @@ function ops.spawn(a)
     end
   end
 end
-
-function ops.failed_among(a)
-  local failed = {}
-  for _, run in ipairs(a.runs) do
-    if call('HGET', key('run', run), 'state') == 'failed' then failed[#failed + 1] = run end
-  end
-  return failed
-end

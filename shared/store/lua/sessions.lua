@@ -73,6 +73,7 @@ end
 -- Stops the batch unless the id is free, or `origin` shows that this request has taken it.
 local function create_session(session, origin, token)
   local name = key('session', session)
+  require_in_redis('session:' .. session)
   if exists(name) then
     error({err = call('HGET', name, 'origin') == origin and 'REPEATED session' or 'CONFLICT session'})
   end
@@ -88,6 +89,7 @@ end
 
 -- With no cut given, it is at the end, or before the turn in progress.
 function ops.fork_session(a)
+  require_in_redis('session:' .. a.parent)
   local parent, name = key('session', a.parent), key('session', a.session)
   local turn, length = call('LINDEX', key('turns', a.parent), 0), log_length(a.parent)
   local cut = a.cut or turn and tonumber(call('HGET', key('run', turn), 'log_at')) or length
@@ -102,16 +104,9 @@ function ops.fork_session(a)
   return true
 end
 
--- The session of a task or a step is its job's tenant's.
-function ops.session_party(a)
-  local name = key('session', a.session)
-  if not exists(name) then return false end
-  local tenant, agent, caps, job = unpack(call('HMGET', name, 'tenant', 'agent', 'caps', 'job'))
-  return {tenant, agent, caps, job and call('HGET', key('job', job), 'spec')}
-end
-
 -- An idle session is a closed one that the next message opens again.
 function ops.close_session(a)
+  require_in_redis('session:' .. a.session)
   local name = key('session', a.session)
   if not exists(name) then return end
   call('HSET', name, a.idle and 'idle' or 'closed', 1, 'sequel', 'nothing')
@@ -121,48 +116,4 @@ function ops.close_session(a)
   if queue and not exists(key('turns', a.session)) then
     call('ZREM', key('timers', queue), a.session)
   end
-end
-
-local function delete_session(session)
-  leave_parent(session)
-  local queue = call('HGET', key('session', session), 'timers')
-  if queue then call('ZREM', key('timers', queue), session) end
-  for _, index in ipairs(session_indexes(session)) do call('ZREM', index, session) end
-  call('UNLINK', key('session', session), key('log', session), key('trace', session),
-    key('turns', session), key('session-jobs', session))
-  release_blobs('session:' .. session)
-end
-
-function ops.delete_session(a)
-  if exists(key('session-jobs', a.session)) then return false end
-  if release_forks(a.session) then return 'more' end
-  delete_session(a.session)
-  return true
-end
-
--- Deletes part of an ended job, so that a large one does not hold Redis up. Returns what is left.
-function ops.delete_job(a)
-  local name = key('job', a.job)
-  local status, indexes, chat = unpack(call('HMGET', name, 'status', 'indexes', 'session'))
-  if not status then return 'nothing' end
-  if status == 'running' then return 'running' end
-  call('HSET', name, 'deleting', 1)
-  for _, run in ipairs(call('SPOP', key('runs', a.job), 200)) do
-    local session = call('HGET', key('run', run), 'session')
-    if session ~= chat then delete_session(session) end
-    call('UNLINK', key('run', run))
-  end
-  if exists(key('runs', a.job)) then return 'more' end
-  for _, index in ipairs(cmsgpack.unpack(indexes)) do call('ZREM', key('index', index), a.job) end
-  call('ZREM', key('index', 'status=' .. status), a.job)
-  call('ZREM', ended_index(a.job), a.job)
-  call('ZREM', PREFIX .. 'to-pack', a.job)
-  if chat then call('ZREM', key('session-jobs', chat), a.job) end
-  for _, page in ipairs(call('ZRANGE', key('packed', a.job), 0, -1)) do call('UNLINK', page) end
-  for _, kind in ipairs({'job', 'steps', 'events', 'packed', 'breaks', 'decisions', 'done'}) do
-    call('UNLINK', key(kind, a.job))
-  end
-  call('UNLINK', key('ledger', 'job:' .. a.job))
-  release_blobs('job:' .. a.job)
-  return 'nothing'
 end
