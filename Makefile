@@ -31,6 +31,7 @@ constraints: | $(BIN)/pip
 compose/.env:
 	umask 077 && $(PYTHON) -c "from secrets import token_hex as secret; \
 		print(f'WARMFRONT_REDIS_PASSWORD={secret(16)}'); \
+		print(f'WARMFRONT_DATABASE_PASSWORD={secret(16)}'); \
 		print(f'WARMFRONT_FLOWER_AUTH=admin:{secret(16)}'); \
 		print(f'WARMFRONT_DASHBOARD_TOKEN={secret(16)}')" > $@
 

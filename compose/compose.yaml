@@ -20,6 +20,8 @@ x-warmfront: &warmfront
 x-settings: &settings
   WARMFRONT_REDIS_URL: redis://redis:6379/0
   WARMFRONT_REDIS_PASSWORD: &password ${WARMFRONT_REDIS_PASSWORD:?run make compose/.env}
+  WARMFRONT_DATABASE_URL: ${ARCHIVE_URL-postgresql://warmfront@postgres:5432/warmfront}
+  WARMFRONT_DATABASE_PASSWORD: &database-password ${WARMFRONT_DATABASE_PASSWORD:?run make compose/.env, or add it there}
   WARMFRONT_LOG_FORMAT: ${WARMFRONT_LOG_FORMAT:-text}
 
 x-health: &health
@@ -56,6 +58,24 @@ services:
     healthcheck:
       <<: *health
       test: [CMD, redis-cli, -e, ping]
+
+  # The archive. Nothing waits for it, since live work needs only Redis.
+  postgres:
+    <<: *locked-down
+    image: postgres:17-bookworm
+    user: postgres
+    deploy:
+      replicas: ${POSTGRES_REPLICAS:-1}
+    environment:
+      POSTGRES_USER: warmfront
+      POSTGRES_DB: warmfront
+      POSTGRES_PASSWORD: *database-password
+    tmpfs: [/tmp, "/var/run/postgresql:mode=1777"]
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    ports: ["127.0.0.1:${POSTGRES_PORT:-5432}:5432"]
+    healthcheck:
+      <<: *health
+      test: [CMD, pg_isready, -h, 127.0.0.1, -p, "5432", -U, warmfront]
 
   worker:
     <<: *warmfront
@@ -112,3 +132,4 @@ services:
 
 volumes:
   redis:
+  postgres:

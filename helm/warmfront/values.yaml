@@ -11,9 +11,9 @@ apiKeys:
   existingSecret: ""
 
 auth:
-  # A Secret with redis-password, flower-auth (user:password) and dashboard-token. Without one, the
-  # chart makes them at random and keeps them across upgrades. Tools that only render the chart,
-  # as Argo CD does, cannot keep them and need this.
+  # A Secret with redis-password, database-password, flower-auth (user:password) and
+  # dashboard-token. Without one, the chart makes them at random and keeps them across upgrades.
+  # Tools that only render the chart, as Argo CD does, cannot keep them and need this.
   existingSecret: ""
 
 queue: warmfront
@@ -39,7 +39,7 @@ worker:
   resources:
     requests: {cpu: 500m, memory: 512Mi}
     limits: {memory: 2Gi}
-  # These six can be set under redis, flower and dashboard too.
+  # These six can be set under redis, postgresql, flower and dashboard too.
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
@@ -59,7 +59,7 @@ autoscaling:
   tasksPerWorker: 150
   kedaNamespace: keda
 
-# Redis holds the only copy of every session, job and bill.
+# Redis holds the only copy of live and recent work.
 redis:
   enabled: true
   image: redis:7.4-alpine
@@ -82,6 +82,24 @@ externalRedis:
   existingSecret: ""
   passwordKey: password
 
+# The archive: ended jobs, idle sessions and the spending table.
+postgresql:
+  enabled: true
+  image: postgres:17-bookworm
+  storage: 20Gi
+  storageClass: ""
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+    limits: {memory: 1Gi}
+
+# Used when postgresql.enabled is false. With no url, all history stays in Redis.
+externalDatabase:
+  # Without the password: postgresql://USER@HOST:5432/NAME?sslmode=require
+  url: ""
+  # Empty if it has no password.
+  existingSecret: ""
+  passwordKey: password
+
 flower:
   enabled: true
   resources:
@@ -98,8 +116,10 @@ dashboard:
 # Each list holds NetworkPolicy peers.
 networkPolicy:
   enabled: true
-  # Who may reach Redis, besides pods of this namespace labelled warmfront-client=RELEASE.
+  # Who may reach both stores, besides pods of this namespace labelled warmfront-client=RELEASE.
   clients: []
+  # Who may reach only PostgreSQL, such as a reporting tool.
+  analysts: []
   # Who may reach Flower and the dashboard, besides kubectl port-forward.
   viewers: []
   # Who may read the workers' metrics.

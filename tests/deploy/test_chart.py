@@ -36,14 +36,15 @@ def test_it_installs_upgrades_and_rolls_back_at_the_restricted_level(services):
     assert "apiKeys.existingSecret is not set" in helm("install", "desk", CHART)
     replicas, passwords = state()
     assert replicas == 2
-    assert len(set(passwords.values())) == 3
+    assert len(set(passwords.values())) == 4
 
     # Only pods are refused for their level, and no controller is here to make them.
     owners = [*api.get(f"{APPS}/deployments")["items"], *api.get(f"{APPS}/statefulsets")["items"]]
     specs = [owner["spec"]["template"]["spec"] for owner in owners]
-    specs[-1]["volumes"].append({"name": "data", "persistentVolumeClaim": {"claimName": "data"}})
+    for spec in specs[-2:]:
+        spec["volumes"].append({"name": "data", "persistentVolumeClaim": {"claimName": "data"}})
     specs.append(yaml.safe_load(helm("get", "hooks", "desk"))["spec"])
-    assert len(specs) == 5
+    assert len(specs) == 6
     pods = f"{CORE}/pods?dryRun=All&fieldValidation=Strict"
     for spec in specs:
         accepted = api.post(pods, {"metadata": {"name": "pod"}, "spec": spec})
@@ -66,10 +67,12 @@ def test_it_installs_upgrades_and_rolls_back_at_the_restricted_level(services):
     assert api.get(f"{APPS}/deployments")["items"] == []
 
 
-def test_an_external_redis_and_own_secrets_leave_nothing_generated():
+def test_external_stores_and_own_secrets_leave_nothing_generated():
     objects = render(
         *EXTERNAL,
         "externalRedis.username=desk,externalRedis.existingSecret=cloud,auth.existingSecret=mine",
+        "postgresql.enabled=false,externalDatabase.url=postgresql://desk@db.example/history",
+        "externalDatabase.existingSecret=sql",
         "settings.WARMFRONT_BUDGET__TOKENS_PER_DAY=100000000",
     )
 
@@ -77,6 +80,9 @@ def test_an_external_redis_and_own_secrets_leave_nothing_generated():
     env = environment(objects["Deployment", "desk-warmfront-flower"])
     assert env["WARMFRONT_REDIS_URL"] == "rediss://desk@redis.example:6379/0"
     assert env["WARMFRONT_REDIS_PASSWORD"] == {"secretKeyRef": {"name": "cloud", "key": "password"}}
+    assert env["WARMFRONT_DATABASE_URL"] == "postgresql://desk@db.example/history"
+    assert env["WARMFRONT_DATABASE_PASSWORD"]["secretKeyRef"]["name"] == "sql"
+    assert "DATABASE" not in str(render("postgresql.enabled=false"))
     assert env["WARMFRONT_FLOWER_AUTH"]["secretKeyRef"]["name"] == "mine"
     assert env["WARMFRONT_BUDGET__TOKENS_PER_DAY"] == "100000000"
 
@@ -96,8 +102,9 @@ def test_keda_and_prometheus_are_let_in_and_given_what_they_need():
 
     assert "replicas" not in spec("Deployment", "worker")
     assert spec("TriggerAuthentication", "worker")["secretTargetRef"][0]["key"] == "redis-password"
-    assert [*map(namespaces_let_in, ["redis", "worker", "flower"])] == [
+    assert [*map(namespaces_let_in, ["redis", "postgresql", "worker", "flower"])] == [
         ["keda"],
+        [],
         ["monitoring"],
         [],
     ]
@@ -112,7 +119,7 @@ def test_the_longest_release_name_gives_valid_names():
 
     assert max(len(name) for _, name in objects) <= 63
     # A StatefulSet's pods get a label of its name and 11 more characters.
-    assert [len(name) <= 52 for kind, name in objects if kind == "StatefulSet"] == [True]
+    assert [len(name) <= 52 for kind, name in objects if kind == "StatefulSet"] == [True, True]
 
 
 @pytest.mark.parametrize(
@@ -121,6 +128,8 @@ def test_the_longest_release_name_gives_valid_names():
         ("worker.replica=3", "replica"),
         ("redis.maxmemory=1Gi", "maxmemory"),
         ("redis.enabled=false", "externalRedis.host"),
+        ("externalDatabase.url=postgresql://db.example/history", "postgresql.enabled"),
+        ("postgresql.enabled=false,externalDatabase.url=postgresql://a:secret@b/c", "url"),
         ("autoscaling.minReplicas=0", "minReplicas"),
         ("autoscaling.enabled=true,worker.concurrency=10", "tasksPerWorker"),
         ("settings.ANTHROPIC_API_KEY=key", "ANTHROPIC_API_KEY"),

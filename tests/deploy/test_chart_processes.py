@@ -15,17 +15,24 @@ from warmfront.simulator import ToolCall
 
 
 @pytest.mark.timeout(240)
-def test_a_job_runs_through_the_charts_own_commands_environment_and_probes(services, sim):
+def test_a_job_runs_through_the_charts_own_commands_environment_and_probes(request, services, sim):
     require("redis-server"), require("redis-cli")
     objects = render(
         "apiKeys.existingSecret=keys,worker.apps={support.desk_app},worker.concurrency=1",
         "autoscaling.enabled=true,autoscaling.tasksPerWorker=1",
+        "settings.WARMFRONT_ARCHIVE_AFTER_SECONDS=0",
     )
     pods = Pods(services, objects, {"keys": sim.env()})
     pods.run("redis")
+    request.addfinalizer(pods.start_postgres(pods.env(pods.containers["postgresql"])).close)
+    assert pods.passes(pods.containers["postgresql"], "readinessProbe")
     worker, flower, dashboard = pods.run("worker", "flower", "dashboard")
     env = pods.env(pods.containers["flower"]) | pods.env(pods.containers["dashboard"])
     url, password = pods.local(env["WARMFRONT_REDIS_URL"]), env["WARMFRONT_REDIS_PASSWORD"]
+    archive = {
+        "database_url": pods.local(env["WARMFRONT_DATABASE_URL"]),
+        "database_password": env["WARMFRONT_DATABASE_PASSWORD"],
+    }
     helm_test = objects["Pod", "desk-warmfront-test"]["spec"]["containers"][0]
     assert pods.succeeds(pods.command(helm_test), pods.env(helm_test))
 
@@ -50,7 +57,7 @@ def test_a_job_runs_through_the_charts_own_commands_environment_and_probes(servi
 
     sim.script = script
     with (
-        Client(redis_url=url, redis_password=password) as client,
+        Client(redis_url=url, redis_password=password, **archive) as client,
         redis.Redis.from_url(url, password=password) as db,
     ):
         jobs = [client.run(analyst, "A confidential question") for _ in range(3)]
@@ -62,6 +69,7 @@ def test_a_job_runs_through_the_charts_own_commands_environment_and_probes(servi
         go_on.set()
         assert {job.result(60).text for job in jobs} == {f"confidential {worker.pid}"}
         assert db.config_get("maxmemory-policy") == {"maxmemory-policy": "noeviction"}
+        wait_until(lambda: not db.keys("wf:job:*"))
         spent = jobs[0].result().usage
 
     def finished_task():
@@ -92,5 +100,6 @@ def test_a_job_runs_through_the_charts_own_commands_environment_and_probes(servi
     dashboard.wait(30)
     for process in (worker, flower, dashboard):
         log = process.log.read_text()
+        assert archive["database_password"] not in log
         assert password not in log and env["WARMFRONT_DASHBOARD_TOKEN"] not in log
     assert jobs[0].id in {json.loads(line).get("job") for line in worker.log.open()}

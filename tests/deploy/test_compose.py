@@ -12,6 +12,7 @@ from support.waiting import wait_until
 from warmfront import Client
 
 PORTS = {"redis": 6379, "worker": 9464, "flower": 5555, "dashboard": 8484, "simulator": 8700}
+PORTS["postgres"] = 5432
 
 
 @pytest.fixture
@@ -49,10 +50,12 @@ def test_it_needs_passwords_and_publishes_on_loopback_only(compose, monkeypatch)
 
 
 @pytest.mark.timeout(240)
-def test_a_job_runs_with_no_key_through_the_simulator_profile(compose, services):
+def test_a_job_runs_with_no_key_through_the_simulator_profile(request, compose, services):
     require("redis-server"), require("redis-cli")
     make_passwords()
-    (services.folder.parent / "compose/worker.env").write_text("WARMFRONT_APP=support.desk_app\n")
+    (services.folder.parent / "compose/worker.env").write_text(
+        "WARMFRONT_APP=support.desk_app\nWARMFRONT_ARCHIVE_AFTER_SECONDS=0.5\n"
+    )
     defined = configured(*compose, "--env-file=compose/.env", "--env-file=compose/simulator.env")
     containers = Containers(services, PORTS)
     # Compose leaves Redis on its default port, which here may be another Redis's.
@@ -70,9 +73,16 @@ def test_a_job_runs_with_no_key_through_the_simulator_profile(compose, services)
             wait_until(lambda c=check: is_running(c[0]) and containers.succeeds(*c[1:]), 90, 0.5)
 
     up("redis")
+    request.addfinalizer(containers.start_postgres(defined["postgres"]["environment"]).close)
+    assert containers.succeeds(defined["postgres"]["healthcheck"]["test"][1:], {})
     up("simulator", "worker", "flower", "dashboard")
 
     env = defined["worker"]["environment"]
-    url = containers.local(env["WARMFRONT_REDIS_URL"])
-    with Client(redis_url=url, redis_password=env["WARMFRONT_REDIS_PASSWORD"]) as client:
-        assert client.run(analyst, "Hello").result(60).text == "This is a simulated reply."
+    settings = {}
+    for store in ("redis", "database"):
+        settings[f"{store}_url"] = containers.local(env[f"WARMFRONT_{store.upper()}_URL"])
+        settings[f"{store}_password"] = env[f"WARMFRONT_{store.upper()}_PASSWORD"]
+    with Client(**settings) as client:
+        job = client.run(analyst, "Hello")
+        wait_until(lambda: not client.store.db.client.keys("wf:job:*"), 60)
+        assert job.result(0).text == "This is a simulated reply."

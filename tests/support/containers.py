@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 from support.cluster import TESTS, free_port
+from support.postgres import Postgres
 from support.services import fetch, is_running
 from support.waiting import wait_until
 
@@ -29,8 +30,8 @@ class Containers:
         if text == "/data":
             return str(self._services.folder)
         for host, port in self._hosts.items():
-            text = text.replace(f"//{host}:{port}", f"//127.0.0.1:{port}")
-        assert not re.search(r"://(?!127\.0\.0\.1:)", text), f"nothing serves {text}"
+            text = re.sub(rf"(?<=[/@]){re.escape(host)}:{port}", f"127.0.0.1:{port}", text)
+        assert not re.search(r"://(?!(\w+@)?127\.0\.0\.1:)", text), f"nothing serves {text}"
         text = text.replace("0.0.0.0", "127.0.0.1")
         return re.sub(r"(?:^|(?<=:))\d+\b", lambda n: self._ports.get(n[0], n[0]), text)
 
@@ -39,6 +40,13 @@ class Containers:
 
     def start(self, command, env):
         return self._services.start([*map(self.local, command)], self._environment(env))
+
+    def start_postgres(self, env):
+        """What the image's entry point makes of these variables."""
+        login = {"user": env["POSTGRES_USER"], "password": env["POSTGRES_PASSWORD"]}
+        server = Postgres("fsync=off", port=int(self.local("5432")), **login)
+        server.new_database(env["POSTGRES_DB"])
+        return server
 
     def succeeds(self, command, env):
         words, env = [*map(self.local, command)], self._environment(env)

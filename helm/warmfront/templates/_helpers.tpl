@@ -88,6 +88,19 @@ volumeMounts:
   {{- end }}
 {{- end }}
 
+{{/* Takes a component's values. */}}
+{{- define "warmfront.volumeClaim" -}}
+volumeClaimTemplates:
+  - metadata: {name: data}
+    spec:
+      accessModes: [ReadWriteOnce]
+      {{- with .storageClass }}
+      storageClassName: {{ quote . }}
+      {{- end }}
+      resources:
+        requests: {storage: {{ quote .storage }}}
+{{- end }}
+
 {{- define "warmfront.image" -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -115,6 +128,18 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end -}}
 {{- end }}
 
+{{/* Where the archive is, as JSON, with the fields of externalDatabase. With no url there is none. */}}
+{{- define "warmfront.database" -}}
+{{- if and .Values.postgresql.enabled .Values.externalDatabase.url -}}
+{{- fail "Set postgresql.enabled to false, since externalDatabase.url is set." -}}
+{{- else if .Values.postgresql.enabled -}}
+{{- $url := printf "postgresql://warmfront@%s-postgresql.%s.svc:5432/warmfront" (include "warmfront.name" .) .Release.Namespace -}}
+{{ dict "url" $url "existingSecret" (include "warmfront.authSecret" .) "passwordKey" "database-password" | toJson }}
+{{- else -}}
+{{ toJson .Values.externalDatabase }}
+{{- end -}}
+{{- end }}
+
 {{- define "warmfront.env" -}}
 - name: WARMFRONT_REDIS_URL
   value: {{ include "warmfront.redisUrl" . | quote }}
@@ -124,12 +149,22 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
   valueFrom:
     secretKeyRef: {name: {{ quote $redis.existingSecret }}, key: {{ quote $redis.passwordKey }}}
 {{- end }}
+{{- $database := include "warmfront.database" . | fromJson }}
+{{- if $database.url }}
+- name: WARMFRONT_DATABASE_URL
+  value: {{ quote $database.url }}
+{{- if $database.existingSecret }}
+- name: WARMFRONT_DATABASE_PASSWORD
+  valueFrom:
+    secretKeyRef: {name: {{ quote $database.existingSecret }}, key: {{ quote $database.passwordKey }}}
+{{- end }}
+{{- end }}
 - name: WARMFRONT_QUEUE
   value: {{ quote .Values.queue }}
 - name: WARMFRONT_LOG_FORMAT
   value: {{ quote .Values.logFormat }}
 {{- range $name, $value := .Values.settings }}
-{{- if regexMatch "^WARMFRONT_(REDIS_URL|REDIS_PASSWORD|QUEUE|LOG_FORMAT|CONCURRENCY|SHUTDOWN_SECONDS|FLOWER_AUTH|DASHBOARD_TOKEN)$" $name }}
+{{- if regexMatch "^WARMFRONT_(REDIS_URL|REDIS_PASSWORD|DATABASE_URL|DATABASE_PASSWORD|QUEUE|LOG_FORMAT|CONCURRENCY|SHUTDOWN_SECONDS|FLOWER_AUTH|DASHBOARD_TOKEN)$" $name }}
 {{- fail (print "settings." $name " is set by the chart, from a value of its own. See values.yaml.") }}
 {{- end }}
 - name: {{ $name }}

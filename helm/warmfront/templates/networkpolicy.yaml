@@ -1,11 +1,13 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $policy := .Values.networkPolicy }}
 {{- $clients := append $policy.clients (dict "podSelector" (dict "matchLabels" (dict "warmfront-client" .Release.Name))) }}
+{{- $readers := concat $clients $policy.analysts }}
 {{- if .Values.autoscaling.enabled }}
 {{- $keda := dict "kubernetes.io/metadata.name" .Values.autoscaling.kedaNamespace }}
 {{- $clients = append $clients (dict "namespaceSelector" (dict "matchLabels" $keda)) }}
 {{- end }}
-{{- range $name, $peers := dict "redis" $clients "worker" $policy.scrapers "flower" $policy.viewers "dashboard" $policy.viewers }}
+{{- range $name, $peers := dict "redis" $clients "postgresql" $readers "worker" $policy.scrapers "flower" $policy.viewers "dashboard" $policy.viewers }}
+{{- $isStore := has $name (list "redis" "postgresql") }}
 {{- if or (eq $name "worker") (get $.Values $name).enabled }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -19,11 +21,11 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports:
-        - port: {{ eq $name "redis" | ternary "redis" "http" }}
+        - port: {{ $isStore | ternary $name "http" }}
       from:
         - podSelector:
             matchLabels:
-              {{- if eq $name "redis" }}
+              {{- if $isStore }}
               {{- include "warmfront.release" $ | nindent 14 }}
               {{- else }}
               {{- include "warmfront.selector" (list $ "test") | nindent 14 }}

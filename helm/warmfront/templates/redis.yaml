@@ -39,15 +39,7 @@ spec:
             failureThreshold: 10
           {{- include "warmfront.container" .Values.redis | nindent 10 }}
             - {name: data, mountPath: /data}
-  volumeClaimTemplates:
-    - metadata: {name: data}
-      spec:
-        accessModes: [ReadWriteOnce]
-        {{- with .Values.redis.storageClass }}
-        storageClassName: {{ quote . }}
-        {{- end }}
-        resources:
-          requests: {storage: {{ quote .Values.redis.storage }}}
+  {{- include "warmfront.volumeClaim" .Values.redis | nindent 2 }}
 ---
 {{ include "warmfront.service" (list $ "redis" "redis" 6379) }}
 {{- end }}

@@ -5,7 +5,7 @@ kind: Secret
 metadata:
   {{- include "warmfront.metadata" (list $ "auth") | nindent 2 }}
 data:
-  {{- range $key, $prefix := dict "redis-password" "" "flower-auth" "admin:" "dashboard-token" "" }}
+  {{- range $key, $prefix := dict "redis-password" "" "database-password" "" "flower-auth" "admin:" "dashboard-token" "" }}
   {{ $key }}: {{ get $kept $key | default (print $prefix (randAlphaNum 32) | b64enc) | quote }}
   {{- end }}
 {{- end }}
