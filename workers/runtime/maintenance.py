@@ -54,6 +54,9 @@ class Maintenance:
         # On a clock of the user's, the user says when time has passed.
         if self._services.clock is time.time:
             chores.append((self._run_timers, TIMERS_SECONDS))
+            chores.append(
+                (self._tend_batches, min(TIMERS_SECONDS, services.batches.intervals.quiet))
+            )
             chores.append((partial(self._release_caches, periodic=True), TIMERS_SECONDS))
         repeats: list[Callable[[], None]] = [partial(self._repeat, *chore) for chore in chores]
         for repeat in [*repeats, self._keep_forgetting]:
@@ -64,8 +67,11 @@ class Maintenance:
         """Hand every run over: at its next step or, when time is up, wherever it is."""
         services = self._services
         services.draining.set()
+        give_up = time.monotonic() + seconds
         try:
             services.heartbeat.wait_until_idle(seconds)
+            finish = partial(services.batches.finish, is_last=not services.settings.redis_url)
+            wait([POOL.submit(partial(_guarded, finish))], max(0, give_up - time.monotonic()))
         finally:
             services.store.db.patience_seconds = 0  # An outage must not outlast the grace period.
             services.heartbeat.interrupt_all(lambda: Pause("handover", 0))
@@ -80,8 +86,12 @@ class Maintenance:
 
     def run_due(self) -> None:
         self._run_timers()
+        _guarded(self._tend_batches)
         self._release_caches(periodic=False)
         self._archiving.now()
+
+    def _tend_batches(self) -> None:
+        self._services.batches.tend(self._services.draining.is_set)
 
     def _release_caches(self, *, periodic: bool) -> None:
         for provider in self._services.providers.values():
