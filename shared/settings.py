@@ -86,8 +86,8 @@ class Settings(BaseSettings):
     @classmethod
     def _names_database(cls, url: SecretStr | None) -> SecretStr | None:
         scheme = url and url.get_secret_value().partition("://")[0].partition("+")[0]
-        if url and scheme not in ("postgresql", "postgres", "sqlite"):
-            raise ValueError("must begin with postgresql:// or sqlite://")
+        if url and scheme not in ("postgresql", "postgres", "sqlite", "off"):
+            raise ValueError("must begin with postgresql:// or sqlite://, or be off")
         return url
 
     @classmethod

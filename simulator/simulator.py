@@ -55,6 +55,12 @@ class Simulator(Core):
             self._port = self._server.server_address[1]
         return self
 
+    def reset(self) -> None:
+        """Forget the script, the switches, the caches and the bill, and go on serving."""
+        server = self._server
+        Simulator.__init__(self, None, self.clock, host=self._host, port=self._port)
+        self._server = server
+
     def close(self) -> None:
         """Stop serving and cut the calls in flight. The bill stays readable."""
         if self._server is not None:

@@ -27,6 +27,8 @@ class Archive:
     @classmethod
     def of(cls, settings: Settings) -> Archive | None:
         url, password = settings.database_url, settings.database_password
+        if url and url.get_secret_value() == "off":
+            return None
         if url:
             return cls(url.get_secret_value(), password.get_secret_value() if password else None)
         return None if settings.redis_url else cls(settings.home.expanduser().resolve() / FILE_NAME)

@@ -126,7 +126,7 @@ class Summariser:
         if estimate_tokens(text) * self._session.view.scale > (model.window - max_tokens) * FITS:
             return None
         head = Head("", Prefix(system=(instructions,)))
-        message = Entry(0, "user", (Text(text), Text("Write the summary now.")))
+        message = Entry(0, "user", (Text(text), Text(summaries.WRITE_NOW)))
         request = Request(model, head, [message], max_tokens)
         own = self._session.model
         if (model.provider, model.base_url) == (own.provider, own.base_url):
