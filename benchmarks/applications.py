@@ -13,6 +13,7 @@ from pathlib import Path
 from rig import cluster_of, embedded
 
 from warmfront import Agent, AsyncClient
+from warmfront.simulator import api
 
 BOT = Agent(name="bot", model="claude-sonnet-5-6", instructions="Be helpful. " * 600)
 ANSWER = "A sentence of an answer. " * 100
@@ -60,7 +61,7 @@ async def stream_all(url, streams):
     cuts = statistics.quantiles(lags, n=100)
     print(
         f"{'cluster' if url else 'embedded'}: {streams} streams, {sum(pieces):,} pieces in "
-        f"{time.perf_counter() - began:.1f} s. Lag: median {cuts[49] * 1000:.1f} ms, 99th percentile "
+        f"{time.perf_counter() - began:.1f} s. Lag: median {cuts[49] * 1000:.1f} ms, p99 "
         f"{cuts[98] * 1000:.1f} ms, most {max(lags) * 1000:.0f} ms. "
         f"First text after {statistics.median(firsts):.2f} s (median)."
     )
@@ -68,6 +69,7 @@ async def stream_all(url, streams):
 
 def streams(count):
     with cluster_of(0, None) as (cluster, _, sim), tempfile.TemporaryDirectory() as home:
+        api.DELTAS = 160  # Twenty pieces a second, as a live model streams.
         sim.script, sim.decode_seconds = lambda request: ANSWER, 8
         cluster.start_workers(2, WARMFRONT_CONCURRENCY=str(count // 2))
         for url in (cluster.url, ""):
@@ -85,14 +87,12 @@ def forks():
             began = time.perf_counter()
             chat = client.session(BOT, history=history)
             imported, middle = time.perf_counter() - began, chat.history(1, after=length // 2)[0]
-            memory = client.store.server_info()["used_memory"]
             at_end = [_seconds(chat.fork) for _ in range(100)]
             halfway = [_seconds(chat.fork, before=middle) for _ in range(100)]
-            each = (client.store.server_info()["used_memory"] - memory) / 200
             paging = [_seconds(chat.history, 20) for _ in range(20)]
             print(
-                f"{length:>6,} messages: import {imported * 1000:.0f} ms; fork {_ms(at_end)} at the "
-                f"end, {_ms(halfway)} halfway, {each:.0f} bytes; last 20 messages {_ms(paging)}"
+                f"{length:>6,} messages: import {imported * 1000:.0f} ms; fork {_ms(at_end)} at "
+                f"the end, {_ms(halfway)} halfway; last 20 messages {_ms(paging)}"
             )
 
 

@@ -39,6 +39,12 @@ class _Over(Generic[S]):
         return self._opening.result()
 
 
+def _ready(value: S) -> Future[S]:
+    future: Future[S] = Future()
+    future.set_result(value)
+    return future
+
+
 def _threaded(
     method: Callable[Concatenate[S, P], R],
 ) -> Callable[Concatenate[_Over[S], P], Coroutine[Any, Any, R]]:
@@ -51,8 +57,7 @@ def _threaded(
 
 class AsyncJob(_Over[Job[Any]], Generic[Output]):
     def __init__(self, job: Job[Output]) -> None:
-        super().__init__(Future())
-        self._opening.set_result(job)
+        super().__init__(_ready(job))
         self._job, self.id = job, job.id
 
     def __repr__(self) -> str:
@@ -141,6 +146,13 @@ class AsyncClient(_Over[Client]):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(start(Client, **options))
+
+    @classmethod
+    def over(cls, client: Client) -> Self:
+        """For a program that has a `Client` already. Closing either closes both."""
+        made = cls.__new__(cls)
+        _Over.__init__(made, _ready(client))
+        return made
 
     async def __aenter__(self) -> Self:
         await self._opened()

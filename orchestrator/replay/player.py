@@ -130,7 +130,7 @@ class Player:
             "max_steps": limits.AGENT_STEPS,
             "max_tokens": self.model.max_output,
         }
-        return Agent(**(fields | self.settings))
+        return Agent.model_validate(fields | self.settings)
 
 
 def _may_be_warm(simulator: Simulator, now: float) -> bool:

@@ -6,7 +6,19 @@ import inspect
 import json
 import threading
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self
+from collections.abc import Callable, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    Required,
+    Self,
+    TypedDict,
+    Unpack,
+    overload,
+)
 
 from cachetools import LRUCache, cached
 from pydantic import (
@@ -73,8 +85,35 @@ def _checked_output(output: Any) -> Any:
     return output
 
 
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Output = TypeVar("Output", default=Any, covariant=True)
 OutputType = Annotated[Any, AfterValidator(_checked_output), PlainSerializer(schema_of)]
+
+
+class _Fields(TypedDict, total=False):
+    """An agent's other fields, for type checkers."""
+
+    name: Required[str]
+    model: Required[str]
+    fallback: Sequence[str]
+    instructions: str
+    role: str
+    description: str
+    tools: Sequence[Callable[..., Any]]
+    server_tools: Sequence[ServerTool]
+    mcp_servers: Sequence[str]
+    delegates: Sequence[Agent]
+    hooks: Sequence[Hook]
+    output_retries: int
+    budget: Budget
+    max_steps: int
+    max_tokens: int
+    thinking: Literal["adaptive", "disabled"] | int | None
+    effort: Effort | None
+    settings: ModelSettings
+    context: ContextPolicy
+    cache: CachePolicy
+    tool_policy: ToolPolicy
 
 
 class Agent(Definition, Generic[Output]):
@@ -96,10 +135,7 @@ class Agent(Definition, Generic[Output]):
     """Names of servers that the workers declare."""
     delegates: Many[Agent] = ()
     hooks: Annotated[Many[Hook], Field(max_length=limits.HOOKS)] = ()
-    if TYPE_CHECKING:
-        output: TypeForm[Output] | dict[str, Any] | None = None
-    else:
-        output: OutputType | None = None
+    output: OutputType | None = None
     output_retries: NonNegativeInt = 2
 
     budget: AgentBudget = Field(default_factory=Budget)
@@ -107,14 +143,24 @@ class Agent(Definition, Generic[Output]):
     max_tokens: PositiveInt = 16_000
     thinking: Literal["adaptive", "disabled"] | Annotated[int, Field(ge=1024)] | None = None
     """Unset, the model's default. A number is a budget of thinking tokens."""
-    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    effort: Effort | None = None
     settings: ModelSettings = Field(default_factory=ModelSettings)
 
     context: ContextPolicy = Field(default_factory=ContextPolicy)
     cache: CachePolicy = Field(default_factory=CachePolicy)
     tool_policy: ToolPolicy = Field(default_factory=ToolPolicy)
 
-    if not TYPE_CHECKING:
+    if TYPE_CHECKING:  # mypy infers a union only from a parameter that is a bare TypeForm.
+
+        @overload
+        def __init__(
+            self, *, output: dict[str, Any] | None = None, **fields: Unpack[_Fields]
+        ) -> None: ...
+        @overload
+        def __init__(self, *, output: TypeForm[Output], **fields: Unpack[_Fields]) -> None: ...
+        def __init__(self, **fields: Any) -> None: ...
+
+    else:
 
         def __class_getitem__(cls, output):
             """The parameter is for type checkers. Pydantic would make a class for each."""

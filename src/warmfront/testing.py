@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -13,12 +14,15 @@ import pytest
 
 from warmfront.orchestrator.client.asynchronous import AsyncClient
 from warmfront.orchestrator.client.client import Client
+from warmfront.shared.errors import StoreUnavailable
+from warmfront.shared.store.clearing import clear
 from warmfront.simulator import Fault, Reply, Request, Simulator
 from warmfront.workers.context.summaries import SECTIONS, asks_for_summary
 
 __all__ = ["Simulated", "simulated", "simulated_services"]
 
 TICK_SECONDS = 15
+SETTLE_SECONDS = 10
 _OWN_VARIABLES = ("WARMFRONT_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "OPENAI_")
 _SUMMARY = "Nothing of note."
 
@@ -82,12 +86,22 @@ class Simulated:
     def _connect(self) -> None:
         with pytest.MonkeyPatch.context() as patch:
             self._set_environment(patch)
-            self.client = Client(clock=self._now, shutdown_seconds=0)
+            self.client = Client(clock=self._now, shutdown_seconds=0.1)
 
     def _reset(self) -> None:
-        if self.client.store.db.is_closed:
+        try:
+            self.client.store.now()
+        except StoreUnavailable:  # The test closed it.
             self._connect()
-        self.client._forget_all()
+        client = self.client
+        for record in client.jobs(status="running", limit=sys.maxsize):
+            client.job(record.id).cancel()
+        if worker := client._embedded and client._embedded._worker:
+            worker.services.heartbeat.renew()  # It tells the cancelled runs.
+            worker.services.heartbeat.wait_until_idle(SETTLE_SECONDS)
+            worker.services.resources.close()
+        client._screener.close()
+        clear(client.store.db)
         self._ahead_seconds, self.simulator.summary = 0.0, _SUMMARY
         self.simulator.reset()
 
