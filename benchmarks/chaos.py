@@ -21,7 +21,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from chaos_app import CLERK, DESK, GREEDY, RUN_CAP_USD, TENANT, TENANT_CAP_USD, Model
+from chaos_app import CLERK, DESK, GREEDY, RUN_CAP_USD, TENANT, TENANT_CAP_USD, WORKFLOW, Model
 from rig import forget_own_settings
 
 from support.cluster import Cluster
@@ -32,12 +32,14 @@ BLOWS = ("kill a worker", "kill Redis", "drop connections", "stop a worker", "fr
 ROUND_SECONDS = 15
 FREEZE_SECONDS = 10
 SETTLE_SECONDS = 120
+ENDINGS = {"budget": "capped", "interrupted": "interrupted"}
+"""A function that is not idempotent fails its step, if a crash interrupts it."""
 TRANSIENT = ("wf:reservations", "wf:watch:warmfront", "wf:celery:warmfront", "wf:celery:unacked")
 
 
 @dataclass
 class Case:
-    """A task, a chat or a pipeline. Each of its prompts names it."""
+    """A task, a chat, a pipeline or a workflow. Each of its prompts names it."""
 
     name: str
     kind: str
@@ -54,15 +56,19 @@ def submit(client: Client, name: str, kind: str) -> Case:
     if kind == "pipeline":
         job = client.submit(DESK, {"case": name, "parts": ["a", "b", "c"]})
         return Case(name, kind, [job], ["<a><b><c><sum>"])
+    if kind == "workflow":
+        job = client.submit(WORKFLOW, {"case": name})
+        return Case(name, kind, [job], ["[True, False, True] None <round1,round2>"])
     agent = GREEDY if kind == "greedy" else CLERK
     options = {"tenant": TENANT} if kind == "tenant" else {}
     return Case(name, kind, [client.run(agent, f"Bill {name}/task", **options)], ["<task>"])
 
 
 def plan(jobs: int, chance: random.Random) -> list[str]:
-    kinds = ["greedy", "tenant", "chat", "pipeline"]  # Even the shortest run has each.
+    kinds = ["greedy", "tenant", "chat", "pipeline", "workflow"]  # Even the shortest run has each.
     while (left := jobs - len(kinds) - 2 * kinds.count("chat")) > 0:
         weights = {"task": 8, "chat": 4 * (left >= 3), "pipeline": 4, "tenant": 3, "greedy": 1}
+        weights["workflow"] = 4
         kinds += chance.choices(list(weights), list(weights.values()))
     return kinds
 
@@ -109,10 +115,11 @@ def wrong_endings(case: Case, give_up: float) -> list[str]:
         try:
             ending = job.result(max(0.1, give_up - time.monotonic())).text
         except JobFailed as error:
-            ending = "capped" if error.failure.kind == "budget" else str(error)
+            ending = ENDINGS.get(error.failure.kind, str(error))
         except WaitTimeout as error:
             ending = str(error)
         allowed = {"greedy": ["capped"], "tenant": [expected, "capped"]}.get(case.kind, [expected])
+        allowed += ["interrupted"] * (case.kind == "workflow")
         ends = re.findall(r"job\.(?:succ|fail|canc)", str(_event_types(job)))
         if ending not in allowed or len(ends) != 1:
             problems.append(f"{case.name} ({case.kind}) ended {len(ends)} times, with {ending!r}")
@@ -164,8 +171,11 @@ def audit(
     if tenant_usd > TENANT_CAP_USD:
         problems.append(f"The tenant passed its cap, with ${tenant_usd:.6f}")
     spent = client.usage()
+    failed = Counter(job.failure.kind for job in client.jobs(status="failed", limit=10**6))
     return {
-        "ended by a cap": str(len(client.jobs(status="failed", limit=10**6))),
+        "ended by a cap": str(failed["budget"]),
+        "workflows": str(sum(case.kind == "workflow" for case in cases)),
+        "ended by an interrupted function": str(failed["interrupted"]),
         "calls billed": str(len(sim.calls)),
         "calls cut off": str(cut_off),
         "calls paid for again": str(again),
@@ -198,6 +208,10 @@ def run(jobs: int, seconds: float, seed: int, folder: Path) -> tuple[dict[str, s
             calm_at, give_up = time.time(), time.monotonic() + SETTLE_SECONDS
             problems = [problem for case in cases for problem in wrong_endings(case, give_up)]
             problems += leftovers(cluster, give_up)
+            flows = (case.name for case in cases if case.kind == "workflow")
+            problems += [
+                f"{n} ran no last step" for n in flows if not (folder / f"{n}.recorded").exists()
+            ]
             last_end = max(record.ended_at or 0 for record in client.jobs(limit=jobs))
             charges = Counter((folder / "charges").read_text().split())
             figures, unbalanced = audit(client, sim, cases, charges)

@@ -1,7 +1,8 @@
-"""The agents of chaos.py, which its workers load, and the model that answers them."""
+"""The agents and functions of chaos.py, which its workers load, and the model that answers them."""
 
 from __future__ import annotations
 
+import asyncio
 import os
 import random
 import re
@@ -10,7 +11,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from warmfront import Agent, Budget, CachePolicy, Pipeline, Step, Tenant, tool
+from warmfront import Agent, Budget, CachePolicy, Loop, Pipeline, Step, Tenant, tool
 from warmfront.simulator import Fault, Request, ToolCall
 
 RUN_CAP_USD = 0.01
@@ -59,6 +60,53 @@ DESK = Pipeline(
     steps=[
         Step("each", agent=CLERK, task="Bill {{case}}/{{item}}", map_over="parts"),
         Step("sum", agent=CLERK, task="Given {{each}}: Bill {{case}}/sum", needs=["each"]),
+    ],
+)
+
+
+def load(case: str) -> list[dict]:
+    time.sleep(0.2)
+    return [{"account": f"{case}/line{n}", "due": n != 1} for n in range(3)]
+
+
+def collect(item: dict) -> str:
+    return charge(item["account"])
+
+
+def is_paid(collect: list[str | None]) -> bool:
+    return any(collect)
+
+
+async def count(count: int = 0) -> int:
+    await asyncio.sleep(0.2)
+    return count + 1
+
+
+def record(case: str, collect: list | None, dun: str | None, chase: dict | None) -> str:
+    """Runs however the rest has ended."""
+    Path(os.environ["CHAOS_FOLDER"], f"{case}.recorded").touch()
+    return f"{[bool(paid) for paid in collect or ()]} {dun} {chase and chase['remind']}"
+
+
+WORKFLOW = Pipeline(
+    name="workflow",
+    steps=[
+        Step("load", function=load, idempotent=True),
+        Step("collect", function=collect, map_over="load", needs=["load"], when={"item.due": True}),
+        Step(
+            "dun", agent=CLERK, task="Bill {{case}}/dun", needs=["load"], when={"load.0.due": False}
+        ),
+        Loop(
+            "chase",
+            steps=[
+                Step("count", function=count, idempotent=True),
+                Step("remind", agent=CLERK, task="Bill {{case}}/round{{count}}"),
+            ],
+            until={"count": 2},
+            needs=["collect"],
+            when=is_paid,
+        ),
+        Step("record", function=record, needs=["dun", "chase"], barrier="always", idempotent=True),
     ],
 )
 
