@@ -17,6 +17,7 @@ from warmfront.orchestrator.client.client import Client
 from warmfront.shared.errors import StoreUnavailable
 from warmfront.shared.store.clearing import clear
 from warmfront.simulator import Fault, Reply, Request, Simulator
+from warmfront.workers.agent.cancellation import LeaseLost
 from warmfront.workers.context.summaries import SECTIONS, asks_for_summary
 
 __all__ = ["Simulated", "simulated", "simulated_services"]
@@ -97,7 +98,7 @@ class Simulated:
         for record in client.jobs(status="running", limit=sys.maxsize):
             client.job(record.id).cancel()
         if worker := client._embedded and client._embedded._worker:
-            worker.services.heartbeat.renew()  # It tells the cancelled runs.
+            worker.services.heartbeat.interrupt_all(LeaseLost)
             worker.services.heartbeat.wait_until_idle(SETTLE_SECONDS)
             worker.services.resources.close()
         client._screener.close()
