@@ -1,10 +1,10 @@
-"""`doctor`: what would stop a job or lose its history. It calls no provider."""
+"""`doctor`: what would stop a job or lose its history. Only `--live` calls a provider."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
@@ -27,8 +27,14 @@ class Finding(NamedTuple):
     detail: str
 
 
-def examine(*, as_json: bool) -> Exit:
-    findings = list(_findings())
+def examine(live_models: Sequence[str] | None, most_usd: float, *, as_json: bool) -> Exit:
+    """With an empty list of models, the usual ones are tried."""
+    if not math.isfinite(most_usd):
+        raise InvalidRequest("--max-usd is an amount of dollars.")
+    findings = list(_findings(is_live=live_models is not None))
+    is_sound = not any(f.status == "problem" and f.check in ("settings", "redis") for f in findings)
+    if live_models is not None and is_sound:
+        findings += _live(live_models, most_usd)
     if as_json:
         terminal.say_json([finding._asdict() for finding in findings])
     else:
@@ -37,7 +43,16 @@ def examine(*, as_json: bool) -> Exit:
     return Exit.FAILED if any(one.status == "problem" for one in findings) else Exit.OK
 
 
-def _findings() -> Iterator[Finding]:
+def _live(models: Sequence[str], most_usd: float) -> Iterator[Finding]:
+    from warmfront.orchestrator.worker import probe_models
+
+    terminal.note("Calling the providers. This can take a minute.", "dim")
+    with Client() as client:
+        verdicts = probe_models(models, most_usd, client.settings, os.environ, client.store)
+        yield from map(Finding._make, verdicts)
+
+
+def _findings(*, is_live: bool) -> Iterator[Finding]:
     try:
         settings = Settings.load()
     except InvalidRequest as error:
@@ -55,7 +70,8 @@ def _findings() -> Iterator[Finding]:
             yield _workers(client.store, settings)
     except WarmfrontError as error:
         yield Finding("redis", "problem", str(error))
-    yield _keys(settings)
+    if not is_live:
+        yield _keys(settings)
     yield _models(settings)
 
 
@@ -155,7 +171,7 @@ def _keys(settings: Settings) -> Finding:
         here = ", ".join(found) or "none"
         return Finding("keys", "ok", f"Only the workers need keys. Set here: {here}.")
     if found:
-        return Finding("keys", "ok", f"Set, but not tried: {', '.join(found)}.")
+        return Finding("keys", "ok", f"Set, but not tried: {', '.join(found)}. --live tries them.")
     wanted = " or ".join(names[0] for names in KEY_VARIABLES.values())
     return Finding("keys", "warning", f"Set {wanted}. The demo needs neither.")
 

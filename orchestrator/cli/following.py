@@ -136,6 +136,7 @@ class Follower:
                 terminal.console(stderr=True).print(terminal.steps_table(result.outputs), "")
             if result.status == "succeeded":
                 terminal.say(result.text)
+                terminal.note_sources([] if isinstance(result.data, list) else result.citations)
         usage = terminal.usage_line(result.usage)
         terminal.note(f"Job {self.job.id} {result.status}: {usage}.", "dim")
         if result.failure:

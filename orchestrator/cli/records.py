@@ -109,8 +109,18 @@ def archive(
 
 
 @app.command()
-def doctor(as_json: options.Json = False) -> None:
+def doctor(
+    live: Annotated[
+        bool, typer.Option("--live", help="Also try the providers, for a few cents on your key.")
+    ] = False,
+    models: Annotated[
+        list[str] | None,
+        typer.Option("--model", metavar="NAME", help="What to try; it implies --live. Repeatable."),
+    ] = None,
+    max_usd: Annotated[float, typer.Option(min=0, help="The most that --live spends.")] = 0.25,
+    as_json: options.Json = False,
+) -> None:
     """Check Redis, the archive, workers, keys and models."""
     from warmfront.orchestrator.cli.checkup import examine
 
-    raise typer.Exit(examine(as_json=as_json))
+    raise typer.Exit(examine(models or ([] if live else None), max_usd, as_json=as_json))

@@ -113,7 +113,7 @@ def checked_tools(tools: Sequence[str | Tool], agent: Agent | None) -> tuple[str
         raise InvalidRequest(f"allowed_tools is a list, such as [{tools!r}].")
     names, team = sorted(set(map(name_of, tools))), agent.team if agent else []
     if team and not any(member.mcp_servers for member in team):
-        known = {tool.name for member in team for tool in member.tools}
+        known = {tool.name for member in team for tool in (*member.tools, *member.server_tools)}
         if name := next((name for name in names if name not in known), None):
             raise InvalidRequest(f"The agent has no tool {name!r}.{did_you_mean(name, known)}")
     return tuple(names)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from warmfront.orchestrator.backend import Backend
 from warmfront.orchestrator.embedded.worker import Embedded
 from warmfront.orchestrator.pipeline.plan import cast_of
+from warmfront.shared.catalogue.support import require_all
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.errors import InvalidRequest
@@ -27,7 +28,9 @@ class Adoption:
 
     def take(self, definition: Agent | Pipeline | None = None) -> None:
         """Have the embedded worker ready, with the definition's functions."""
-        self.definition = definition or self.definition
+        if given := definition or self.definition:
+            require_all((one for a in cast_of(given) for one in a.team), self._backend.settings)
+        self.definition = given
         if self._embedded:
             self._embedded.take(self.job, self.definition)
 

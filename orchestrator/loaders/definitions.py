@@ -214,8 +214,7 @@ class _File:
             try:
                 if model := self._check_model(name):
                     require_support(agent, name, model)
-                    if name == agent.model:
-                        require_bounded(agent, name, model)
+                    require_bounded(agent, name, model)
             except InvalidRequest as error:
                 at = asking if name == agent.model else fields["fallback"]
                 raise at.place.error(str(error)) from None

@@ -2,13 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.catalogue.models import Capabilities
+from warmfront.shared.catalogue.platforms import Platforms
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.errors import InvalidRequest, did_you_mean
+from warmfront.shared.settings import Settings
 
 GEMINI_STOP_SEQUENCES = 5
+
+
+def require_all(agents: Iterable[Agent], settings: Settings) -> None:
+    """At submit. In a cluster, a model that only the workers know is left to them."""
+    for agent in agents:
+        if not (agent.fallback or agent.server_tools or agent.settings.needs):
+            continue
+        catalogue = Catalogue(settings.models, platforms=Platforms(settings.claude_platform))
+        for name in agent.models:
+            try:
+                model = catalogue.capabilities(name)
+            except InvalidRequest:
+                if settings.redis_url is None:
+                    raise
+            else:
+                require_support(agent, name, model)
+                require_bounded(agent, name, model)
 
 
 def require_support(agent: Agent, name: str, model: Capabilities) -> None:
@@ -17,7 +37,9 @@ def require_support(agent: Agent, name: str, model: Capabilities) -> None:
 
 
 def require_bounded(agent: Agent, name: str, model: Capabilities) -> None:
-    """For the agent's own caps. A worker looks at the others' too."""
+    """For the agent's own caps. A worker looks at the others', and passes over a fallback."""
+    if name != agent.model:
+        return
     caps = agent.budget.stated().caps() if agent.server_tools and not model.server_passes else {}
     if caps:
         tools, cap = [tool.name for tool in agent.server_tools], next(iter(caps))

@@ -35,6 +35,7 @@ holds, can reach another's keys.
     pace:ENDPOINT           the rate limits and what is left of them; paced lists those with a line
     pulse                   when a worker last looked, which shows an outage of Redis
     outage:ENDPOINT         the runs that have failed since a call succeeded, and the next probe
+    trouble:ENDPOINT        since and until when the runs that have a fallback avoid it
     busy:HOLDER             set while a worker's watchdog vouches for it
     backoff:ENDPOINT, chore:NAME, signal:NAME    short-lived flags
     warm:HASH, lead:HASH    a cached prefix; the run that is writing it

@@ -63,7 +63,13 @@ class Assembly:
         self._has_text = self._after_server = False
 
     def add(self, chunk: Json) -> None:
-        self._usage |= chunk.get("usageMetadata") or {}
+        usage = chunk.get("usageMetadata") or {}
+        if "totalTokenCount" in usage and any(
+            "finishReason" in c for c in chunk.get("candidates") or ()
+        ):
+            # Earlier counts were of one pass, and the last chunk leaves its zeros out.
+            self._usage.pop("candidatesTokenCount", None)
+        self._usage |= usage
         if self._id is None:
             self._id = chunk.get("responseId") or ""
             self._first_prompt = self._usage.get("promptTokenCount") or 0

@@ -1,0 +1,136 @@
+"""A run moves to its next model when waiting costs more than a cold cache, and goes back."""
+
+import pytest
+
+from support.scripts import SONNET, agent, pings_of, prose, steps_of
+from support.waiting import events_of
+from warmfront import Budget, JobFailed, WebSearch, tool
+from warmfront.simulator import Fault, Reply, ServerCall, ToolCall
+
+FLASH, HAIKU = "gemini-3.8-flash", "claude-haiku-4-5"
+
+
+@pytest.fixture
+def calm(deployment):
+    """The shared deployment, which forgets this test's troubles afterwards."""
+    yield deployment
+    db = deployment[1].store.db
+    for kind in ("trouble", "backoff", "outage", "pace"):
+        for name in db.command("KEYS", f"wf:{kind}*"):
+            db.command("DEL", name)
+
+
+def failing(faults, otherwise=lambda request: "done"):
+    """`faults` is by model, and may be changed as the test goes."""
+
+    def script(request):
+        script.tried.append(request.model)
+        return faults.get(request.model) or otherwise(request)
+
+    script.tried = []
+    return script
+
+
+def moves(job):
+    return [(e.data["to"], e.data["reason"]) for e in events_of(job, "model.switched")]
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "fault", "reason"),
+    [
+        (SONNET, FLASH, Fault.overloaded(), "overloaded"),
+        (SONNET, FLASH, Fault.spend_limit(), "quota"),
+        (FLASH, SONNET, Fault.daily_quota(), "quota"),
+        (FLASH, HAIKU, Fault.rate_limit(60), "rate_limit"),
+    ],
+)
+def test_a_run_moves_on_without_repeating_its_message_or_a_tool(calm, own, other, fault, reason):
+    sim, client = calm
+    charges, faults = [], {}
+
+    @tool
+    def charge() -> str:
+        """Charges the card."""
+        charges.append(1)
+        faults[own] = fault
+        return "Charged."
+
+    def work(request):
+        return "Paid." if request.step else Reply(tool_calls=[ToolCall("charge")], thinking="Hm.")
+
+    sim.script = failing(faults, work)
+    thinking = 1_024 if other == HAIKU else None
+    bot = agent(
+        model=own, fallback=[other], tools=[charge], thinking=thinking, cache={"explicit": "never"}
+    )
+    job = client.run(bot, "Pay invoice 7.")
+    result = job.result()
+    assert (result.text, charges, moves(job)) == ("Paid.", [1], [(other, reason)])
+    assert sim.calls[-1].request.text.count("Pay invoice 7.") == 1
+    assert result.usage.usd == pytest.approx(sum(call.usd for call in sim.calls))
+
+    client.run(bot.replace(tools=[]), "Pay invoice 8.").result()
+    assert sim.script.tried.count(own) == 2, "The next run does not try the troubled model."
+
+
+def test_a_large_warm_session_waits_out_a_short_trouble_but_not_a_long_one(calm):
+    sim, client = calm
+    chat = client.session(agent(fallback=[FLASH], instructions=prose(150_000)))
+    chat.send("One").result()
+    sim.queue(Fault.rate_limit(0.1))
+    short = chat.send("Two")
+    assert short.result().usage.cache_read > 150_000
+    sim.queue(Fault.rate_limit(120))
+    long = chat.send("Three")
+    long.result()
+    assert (moves(short), moves(long)) == ([], [(FLASH, "rate_limit")])
+
+
+def test_a_session_goes_back_once_that_pays(client, sim, clock):
+    own, faults = "claude-opus-5-6", {"claude-opus-5-6": Fault.overloaded()}
+    sim.script = failing(faults)
+    chat = client.session(agent(model=own, fallback=[SONNET], instructions=prose(100_000)))
+    chat.send("One").result()
+    faults.clear()
+    clock.advance(30)
+    chat.send("Two").result()
+    clock.advance(280)
+    assert [ping.model for ping in pings_of(sim)] == [SONNET]
+    client.store.db.command("DEL", *client.store.db.command("KEYS", "wf:backoff:*"), "none")
+    clock.advance(200)
+    back = chat.send("Three")
+    back.result()
+    assert [call.model for call in steps_of(sim)] == [SONNET, SONNET, own]
+    assert moves(back) == [(own, "recovered")]
+
+
+def test_with_no_quota_anywhere_the_run_fails_and_a_resume_tries_its_own_model(calm):
+    sim, client = calm
+    faults = {SONNET: Fault.spend_limit(), FLASH: Fault.daily_quota()}
+    sim.script = failing(faults)
+    job = client.run(agent(fallback=[FLASH]), "Go")
+    with pytest.raises(JobFailed, match="quota"):
+        job.result()
+    del faults[SONNET]
+    job.resume()
+    assert (job.result().text, sim.script.tried) == ("done", [SONNET, FLASH, SONNET])
+
+
+def test_a_wrong_key_is_reported_on_its_own_model_and_passed_over_on_a_fallback(calm):
+    sim, client = calm
+    sim.script = failing({SONNET: Fault.bad_key()})
+    with pytest.raises(JobFailed, match="401"):
+        client.run(agent(fallback=[FLASH]), "Go").result()
+    sim.script = failing({SONNET: Fault.overloaded(), FLASH: Fault.bad_key()})
+    client.run(agent(fallback=[FLASH, HAIKU]), "Go").result()
+    assert sim.script.tried == [SONNET, FLASH, HAIKU]
+
+
+def test_a_paused_search_is_taken_up_by_the_next_model_that_can_keep_the_caps(calm):
+    sim, client = calm
+    paused = Reply(server_calls=[ServerCall("web_search", "tides")], stop_reason="pause_turn")
+    sim.queue(paused, Fault.overloaded())
+    bot = agent(fallback=[FLASH, HAIKU], server_tools=[WebSearch()], budget=Budget(usd_per_run=50))
+    assert client.run(bot, "When?").result().text == "This is a simulated reply."
+    assert [call.model for call in sim.calls] == [SONNET, HAIKU]
+    assert "tides" in sim.calls[-1].request.text
