@@ -67,6 +67,8 @@ class Settings(BaseSettings):
     """How long a worker keeps its runs while a tool holds the GIL."""
     stall_seconds: Seconds = 300
     """How long a provider's stream may stay silent."""
+    batch_poll_seconds: Annotated[float, Field(ge=0.1, le=300)] = 30
+    """How often a provider is asked whether a batch has ended."""
     log_format: Literal["text", "json"] = "text"
     tracing: bool = False
     """Whether runs, model calls and tools make OpenTelemetry spans."""

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from warmfront.shared.catalogue.models import IMPLICIT_HIT_RATE, MILLION, Model, Prices
+from warmfront.shared.catalogue.models import IMPLICIT_HIT_RATE, MILLION, Model, Prices, ServiceTier
 from warmfront.shared.definitions.policies import CachePolicy, Ttl
 
 TierName = Literal["live", "batch", "flex"]
 
 ASSUMED_OUTPUT_TOKENS = 500
+CAUTIOUS_OUTPUT_TOKENS = 100
+"""A batch that pays only if the answers are long waits until a few live calls have shown that."""
 CAUTIOUS_HIT_RATE = 0.5
 """Anthropic reports 30% to 98% in batches, and the others report nothing."""
 PRIOR_LOOKUPS = 50
@@ -53,12 +55,12 @@ def batch_hit_rate(hits: float, lookups: float, prior: float = CAUTIOUS_HIT_RATE
 
 
 def quote(model: Model, policy: CachePolicy, work: Work, hit_rate: float) -> Quote:
-    usd: dict[TierName, float] = {"live": _warm_usd(model, policy, work)}
+    usd: dict[TierName, float] = {"live": _warm_usd(model, "standard", policy, work)}
     ttl = None
     if model.batch:
         usd["batch"], ttl = batch_usd(model, policy, work, hit_rate)
     if model.flex:
-        usd["flex"] = _warm_usd(model.at("flex"), policy, work)
+        usd["flex"] = _warm_usd(model, "flex", policy, work)
     return Quote(usd, ttl)
 
 
@@ -69,9 +71,9 @@ def cacheable(model: Model, policy: CachePolicy, tokens: float) -> float:
     return tokens - tokens % max(1, model.min_cache_tokens)
 
 
-def _warm_usd(model: Model, policy: CachePolicy, work: Work) -> float:
+def _warm_usd(model: Model, tier: ServiceTier, policy: CachePolicy, work: Work) -> float:
     """A write is spread over the calls that will read it."""
-    rates = model.rates(work.prompt)
+    rates = model.at(tier).rates(work.prompt)
     write = rates.write(_ttl(policy)) if model.markers else rates.input
     read = _blend(rates, 1 if model.markers else IMPLICIT_HIT_RATE, write)
     spread = read + (write - read) / (work.readers * work.rounds)
@@ -80,7 +82,7 @@ def _warm_usd(model: Model, policy: CachePolicy, work: Work) -> float:
     shared += (work.shared - cached) * rates.input
     least, storage = model.explicit_cache_min_tokens, model.storage_usd_per_hour
     if least and storage and work.shared >= least and policy.enabled and policy.explicit != "never":
-        making = (rates.input + storage * STORAGE_HOURS) / work.readers
+        making = (model.rates(work.shared).input + storage * STORAGE_HOURS) / work.readers
         shared = min(shared, work.shared * (rates.cache_read + making))
 
     own = _uncached(work) * rates.input

@@ -12,7 +12,7 @@ class Intervals(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> Intervals:
-        return cls(30)
+        return cls(settings.batch_poll_seconds)
 
     @property
     def quiet(self) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from warmfront.shared.catalogue.models import Model
 from warmfront.shared.records.batches import Attempts, Due, Schedule
@@ -13,6 +13,7 @@ from warmfront.shared.tiers import timing
 from warmfront.shared.tiers.choice import Choice, Reason, choose
 from warmfront.shared.tiers.prices import (
     ASSUMED_OUTPUT_TOKENS,
+    CAUTIOUS_OUTPUT_TOKENS,
     Quote,
     TierName,
     Work,
@@ -57,7 +58,7 @@ def weigh(meter: Meter, due: Due, attempts: Attempts, *, warm: bool) -> Options:
     work = Work(
         shared,
         fresh,
-        min(learned.output_tokens or ASSUMED_OUTPUT_TOKENS, session.max_tokens),
+        min(learned.output_tokens or CAUTIOUS_OUTPUT_TOKENS, session.max_tokens),
         history,
         readers=max(company.runs_left, company.recent, *run.ask.readers[-1:]),
         # A run is as likely to be in its first half as in its second.
@@ -70,7 +71,8 @@ def weigh(meter: Meter, due: Due, attempts: Attempts, *, warm: bool) -> Options:
     rounds = max(schedule.rounds, math.ceil(learned.rounds)) if own > 1 else schedule.rounds
     stated = meter.settings.rate_limits.get(model.name)
     limits = {**learned.limits, **(stated.by_unit if stated else {})}
-    speed = timing.speed(model, work, learned.call_seconds, limits)
+    longest = min(learned.output_tokens or ASSUMED_OUTPUT_TOKENS, session.max_tokens)
+    speed = timing.speed(model, replace(work, output=longest), learned.call_seconds, limits)
     seconds = speed.seconds_for(company.runs_left, max(rounds - steps, work.rounds), schedule)
     slack = timing.slack(due, now, seconds)
     if slack.is_short and attempts.was_recalled:
