@@ -1,9 +1,10 @@
-"""Runs jobs on three workers while workers, Redis and the provider fail, then checks the books.
+"""Runs jobs on three workers while they, both stores and the provider fail, and checks the books.
 
     python benchmarks/chaos.py [--jobs 1000] [--seconds 90] [--seed 1]
 
-Workers and Redis are real processes, and the provider is simulated. The seed fixes the jobs, the
-provider's faults and the order of the blows; where each blow lands depends on timing.
+Workers, Redis and PostgreSQL are real processes, and the provider is simulated. History moves to
+the archive as soon as it can. The seed fixes the jobs, the provider's faults and the order of the
+blows; where each blow lands depends on timing.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,16 +27,19 @@ from chaos_app import CLERK, DESK, GREEDY, RUN_CAP_USD, TENANT, TENANT_CAP_USD, 
 from rig import forget_own_settings
 
 from support.cluster import Cluster
-from warmfront import Client, Job, JobFailed, WaitTimeout
+from support.postgres import Postgres
+from warmfront import ArchiveUnavailable, Client, Job, JobFailed, WaitTimeout
 from warmfront.simulator import Simulator
 
 BLOWS = ("kill a worker", "kill Redis", "drop connections", "stop a worker", "freeze a worker")
+BLOWS += ("kill PostgreSQL",)
 ROUND_SECONDS = 15
 FREEZE_SECONDS = 10
 SETTLE_SECONDS = 120
 ENDINGS = {"budget": "capped", "interrupted": "interrupted"}
 """A function that is not idempotent fails its step, if a crash interrupts it."""
 TRANSIENT = ("wf:reservations", "wf:watch:warmfront", "wf:celery:warmfront", "wf:celery:unacked")
+TRANSIENT += ("wf:index:all", "wf:index:sessions", "wf:spending", "wf:late-charges", "wf:leftovers")
 
 
 @dataclass
@@ -50,7 +55,7 @@ class Case:
 def submit(client: Client, name: str, kind: str) -> Case:
     if kind == "chat":
         chat = client.session(CLERK, name)
-        jobs = [chat.send(f"Bill {name}/turn{n}") for n in range(3)]
+        jobs = [chat.send(f"Bill {name}/turn{n}") for n in range(2)]
         seen = [",".join(f"turn{n}" for n in range(turns)) for turns in (1, 2, 3)]
         return Case(name, kind, jobs, [f"<{turns}>" for turns in seen])
     if kind == "pipeline":
@@ -64,6 +69,13 @@ def submit(client: Client, name: str, kind: str) -> Case:
     return Case(name, kind, [client.run(agent, f"Bill {name}/task", **options)], ["<task>"])
 
 
+def continue_chat(client: Client, case: Case) -> None:
+    """A chat's last turn comes some seconds later, by when most have moved to the archive."""
+    if len(case.jobs) < len(case.expected):
+        with suppress(ArchiveUnavailable):
+            case.jobs.append(client.session(CLERK, case.name).send(f"Bill {case.name}/turn2"))
+
+
 def plan(jobs: int, chance: random.Random) -> list[str]:
     kinds = ["greedy", "tenant", "chat", "pipeline", "workflow"]  # Even the shortest run has each.
     while (left := jobs - len(kinds) - 2 * kinds.count("chat")) > 0:
@@ -74,11 +86,13 @@ def plan(jobs: int, chance: random.Random) -> list[str]:
 
 
 class Saboteur(threading.Thread):
-    def __init__(self, cluster: Cluster, chance: random.Random, seconds: float) -> None:
+    def __init__(
+        self, cluster: Cluster, postgres: Postgres, chance: random.Random, seconds: float
+    ) -> None:
         super().__init__(daemon=True)
         self.blows: Counter[str] = Counter()
         self.enough = threading.Event()
-        self._cluster, self._chance = cluster, chance
+        self._cluster, self._postgres, self._chance = cluster, postgres, chance
         self._rounds = math.ceil(seconds / ROUND_SECONDS)
         self._every = seconds / self._rounds / len(BLOWS)
         self._workers = cluster.start_workers(3, "chaos_app")
@@ -100,6 +114,10 @@ class Saboteur(threading.Thread):
             cluster.kill_redis()
             time.sleep(outage_seconds)
             cluster.start_redis()
+        elif blow == "kill PostgreSQL":
+            self._postgres.kill()
+            time.sleep(outage_seconds)
+            self._postgres.start()
         elif blow == "freeze a worker":
             worker.send_signal(signal.SIGSTOP)
             threading.Timer(FREEZE_SECONDS, worker.send_signal, [signal.SIGCONT]).start()
@@ -137,7 +155,7 @@ def _calls_cut_off(job: Job) -> int:
 
 
 def leftovers(cluster: Cluster, give_up: float) -> list[str]:
-    """Once all has ended, no reservation, lease or task remains."""
+    """Once all has ended, no reservation, lease or task remains, and all history has moved."""
     while (left := list(filter(cluster.redis.exists, TRANSIENT))) and time.monotonic() < give_up:
         time.sleep(0.2)
     return [f"{name} is not empty" for name in left]
@@ -170,8 +188,14 @@ def audit(
             problems.append(f"{case.name} passed its cap, with ${ledger:.6f}")
     if tenant_usd > TENANT_CAP_USD:
         problems.append(f"The tenant passed its cap, with ${tenant_usd:.6f}")
-    spent = client.usage()
     failed = Counter(job.failure.kind for job in client.jobs(status="failed", limit=10**6))
+    spent, [tabled] = client.usage(), client.spending()
+    if (tabled.usage.calls, round(tabled.usage.usd - spent.usd, 9)) != (spent.calls, 0):
+        problems.append(f"The spending table has {tabled.usage}, and the ledger {spent}")
+    listed = sorted(record.id for record in client.jobs(limit=10**6))
+    submitted = sorted(job.id for case in cases for job in case.jobs)
+    if listed != submitted or client.store.jobs.count() != len(submitted):
+        problems.append(f"{len(listed)} jobs are listed, of {len(submitted)}")
     return {
         "ended by a cap": str(failed["budget"]),
         "workflows": str(sum(case.kind == "workflow" for case in cases)),
@@ -189,22 +213,29 @@ def audit(
 
 def run(jobs: int, seconds: float, seed: int, folder: Path) -> tuple[dict[str, str], list[str]]:
     model, began = Model(seed), time.monotonic()
-    with Simulator(model, decode_seconds=0.2) as sim:
+    with Simulator(model, decode_seconds=0.2) as sim, closing(Postgres()) as postgres:
+        database = postgres.new_database()
         environment = {**sim.env(), "GEMINI_API_KEY": "", "CHAOS_FOLDER": str(folder)}
         environment |= {"WARMFRONT_SHUTDOWN_SECONDS": "5", "WARMFRONT_STALL_SECONDS": "10"}
+        environment |= {"WARMFRONT_DATABASE_URL": database, "WARMFRONT_ARCHIVE_AFTER_SECONDS": "0"}
         # With less, a killed Redis may forget its last second, and a call with it.
         cluster = Cluster(folder, environment)
         cluster.environment["PYTHONPATH"] = str(Path(__file__).parent)
         saboteur = None
         try:
-            saboteur = Saboteur(cluster, random.Random(seed), seconds)
-            client, kinds, cases = cluster.client(), plan(jobs, random.Random(seed)), []
+            saboteur = Saboteur(cluster, postgres, random.Random(seed), seconds)
+            client = cluster.client(database_url=database)
+            kinds, cases = plan(jobs, random.Random(seed)), []
             saboteur.start()
             first = time.monotonic()
             for number, kind in enumerate(kinds):
                 time.sleep(max(0, first + seconds * number / len(kinds) - time.monotonic()))
                 cases.append(submit(client, f"case{number}", kind))
+                for case in cases[-60:-40]:
+                    continue_chat(client, case)
             saboteur.join()
+            for case in cases:
+                continue_chat(client, case)
             calm_at, give_up = time.time(), time.monotonic() + SETTLE_SECONDS
             problems = [problem for case in cases for problem in wrong_endings(case, give_up)]
             problems += leftovers(cluster, give_up)

@@ -90,7 +90,8 @@ class DeploymentMetrics(Collector):
         yield _gauge("tasks_in_flight", "Tasks taken and not finished.", (), {(): load.in_flight})
 
     def _memory(self) -> Iterator[Metric]:
-        memory = self._store.server_info()
+        memory, is_failing = self._store.server_info(), self._store.link.is_failing
+        yield _gauge("archive_failing", "Whether history cannot move.", (), {(): is_failing})
         if limit := memory.get("maxmemory"):
             share = memory["used_memory"] / limit
             yield _gauge("redis_memory_used_ratio", "The share of maxmemory.", (), {(): share})

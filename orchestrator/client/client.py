@@ -7,7 +7,6 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import islice
 from typing import Any, Self, Unpack, get_args
 
 from warmfront.orchestrator.audit.auditor import Auditor
@@ -231,9 +230,8 @@ class Client:
         if not all(isinstance(number, int) and number >= 0 for number in (limit, offset)):
             raise InvalidRequest("limit and offset are whole numbers, from 0.")
         indexes = session_index_names(None if tenant is None else name_of(tenant), labels or {})
-        found = self.store.browser.newest(indexes or ["sessions"], None, max(1, limit + offset))
-        page = islice(found, offset, offset + limit)
-        return self.store.browser.sessions([position.name for position in page])
+        page = self.store.lists.page(indexes or ["sessions"], limit, offset)
+        return self.store.browser.sessions(page)
 
     def approvals(self, limit: int = 1000) -> list[Approval]:
         """What waits for a person, in the newest jobs that wait."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
@@ -14,7 +15,8 @@ from warmfront.orchestrator.pipeline.plan import cast_of
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.mcp import McpServer
 from warmfront.shared.definitions.pipeline import AnyStep, Pipeline
-from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.errors import ArchiveUnavailable, InvalidRequest
+from warmfront.shared.store.mover import Policy
 
 if TYPE_CHECKING:
     from warmfront.orchestrator.worker import Worker
@@ -47,7 +49,8 @@ class Embedded:
                 self._check(member)
         with self._lock:
             if len(self._casts) >= self._prune_at:
-                self._prune()
+                with contextlib.suppress(ArchiveUnavailable):
+                    self._prune()
             if cast is not None:
                 self._casts[job] = cast
             if isinstance(definition, Pipeline):
@@ -80,6 +83,8 @@ class Embedded:
     def run_due(self) -> None:
         if self._worker:
             self._worker.maintenance.run_due()
+        elif self._backend.store.archive:
+            self._backend.store.mover.move_due(Policy.of(self._backend.settings))
 
     def close(self) -> None:
         # A forked child runs the parent's exit hooks.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
+from warmfront.shared.records.jobs import JobSpec, RunSpec
 from warmfront.shared.records.usage import CallKind, Usage
 from warmfront.shared.store.connection import Connection, Op, op
 from warmfront.shared.store.keys import key
@@ -32,6 +33,11 @@ class Payer(NamedTuple):
     tenant: str | None = None
     pipeline: str | None = None
     labels: Mapping[str, str] = {}
+
+    @classmethod
+    def of(cls, run: RunSpec, job: JobSpec) -> Payer:
+        whose = (job.tenant, job.name if job.kind == "pipeline" else None, job.labels)
+        return cls(run.job, run.step, run.id, run.session, run.agent_name, *whose)
 
 
 def accounts(payer: Payer, model: str, kind: CallKind) -> list[tuple[Any, ...]]:

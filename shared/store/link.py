@@ -43,6 +43,14 @@ class Link:
         return bool(self._db.command("EXISTS", key("archive")))
 
     @property
+    def is_failing(self) -> bool:
+        """Whether a worker has lately been unable to write to the database."""
+        return bool(self._db.command("EXISTS", key("archive-failing")))
+
+    def report_failure(self) -> None:
+        self._db.one("report_archive_failure")
+
+    @property
     def database(self) -> Database:
         if self.archive is None:
             raise ArchiveUnavailable(

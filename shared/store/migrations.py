@@ -6,18 +6,24 @@ crash interrupts is simply run again.
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
 
 import msgpack
 
-from warmfront.shared.records.jobs import JobSpec
-from warmfront.shared.store.connection import FORMAT, Connection, pack, unpack
+from warmfront.shared.records.jobs import JobSpec, RunSpec
+from warmfront.shared.records.usage import Usage
+from warmfront.shared.store import ledger
+from warmfront.shared.store.connection import FORMAT, Command, Connection, pack, unpack
 from warmfront.shared.store.jobs import index_names
 from warmfront.shared.store.keys import key
+from warmfront.shared.store.runs import batches
 from warmfront.shared.store.sessions import session_index_names
+from warmfront.shared.store.spending import payer_field
 
-Command = tuple[str | bytes | float, ...]
 PAGE = 500
 
 
@@ -28,9 +34,15 @@ def migrate(db: Connection, patience_seconds: float | None = None) -> None:
             jobs = db.command("ZRANGE", key("index", "all"), start, start + PAGE - 1)
             fields = ("spec", "queue", "created", "ended", "indexes")
             rows = db.commands([("HMGET", key("job", job.decode()), *fields) for job in jobs])
-            db.commands([command for row in rows if row[0] for command in _from_format_1(*row)])
-        db.commands(list(_session_indexes(db)))
-        db.commands([("SET", key("format"), FORMAT), ("DEL", key("index", "ended"))])
+            changes = [command for row in rows if row[0] for command in _from_format_1(*row)]
+            changes += _spending(db, [unpack(row[0], JobSpec) for row in rows if row[0]], start)
+            # Another process may have finished, and begun to move these jobs to the archive.
+            if db.command("GET", key("format")) != b"1":
+                break
+            db.commands(changes)
+        else:
+            db.commands(list(_session_indexes(db)))
+            db.commands([("SET", key("format"), FORMAT), ("DEL", key("index", "ended"))])
     db.check_format(patience_seconds)
 
 
@@ -57,6 +69,27 @@ def _from_format_1(
         if any(scope.caps for scope in job.scopes if scope.kind in ("tenant", "job")):
             caps = (scope.caps for scope in job.scopes if scope.kind in ("tenant", "job"))
             yield "HSET", session, "caps", pack({n: cap for one in caps for n, cap in one.items()})
+
+
+def _spending(db: Connection, jobs: Sequence[JobSpec], number: int) -> Iterator[Command]:
+    """Format 1 kept it by run. Each counts towards its agent's model, in the hour that it began."""
+    model_of = cache(
+        lambda ref: json.loads(db.command("GET", key("blob", ref)) or "{}").get("model")
+    )
+    members = db.commands([("SMEMBERS", key("runs", job.id)) for job in jobs])
+    job_of = {run.decode(): job for job, runs in zip(jobs, members, strict=True) for run in runs}
+    lines: dict[tuple[int, bytes], Usage] = defaultdict(Usage)
+    for runs in batches(job_of):
+        for fields in db.commands([("HGETALL", key("run", run)) for run in runs]):
+            for kind, usage in ledger.by_kind(ledger.breakdown(fields)).items():
+                run = unpack(fields[b"spec"], RunSpec)
+                payer = payer_field(ledger.Payer.of(run, job_of[run.id]))
+                line = pack((payer, model_of(run.agent) or "unknown", "live", kind))
+                lines[int(fields[b"started"]) // (1000 * ledger.HOUR_SECONDS), line] += usage
+    for (hour, line), usage in lines.items():
+        page, state = f"{hour}-0-{number}", ("charges", 1, "changed", 0, "unsaved", 0)
+        yield "HSET", key("spending", page), line, pack(ledger.counters(usage)), *state
+        yield "ZADD", key("spending"), hour, page
 
 
 def _session_indexes(db: Connection) -> Iterator[Command]:

@@ -211,6 +211,9 @@ def test_what_format_1_stored_moves_and_goes_on(open_client, sim):
     client = open_client()
     chat, waiting = client.session(CLERK, "chat"), client.jobs(status="waiting")
     before = (client.jobs(), chat.history(), chat.trace(), client.spending(["tenant", "pipeline"]))
+    assert sum(row.usage.usd for row in before[-1]) == pytest.approx(client.usage().usd)
+    [acme] = client.spending("agent", tenant="acme", labels={"team": "red"}, pipeline="desk")
+    assert (acme.group, acme.usage.usd) == ({"agent": "clerk"}, client.usage(tenant="acme").usd)
 
     move(client)
 

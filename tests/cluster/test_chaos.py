@@ -16,5 +16,12 @@ def test_the_short_chaos_run_loses_nothing_and_pays_nothing_twice():
     assert ran.returncode == 0, ran.stdout + ran.stderr
     figures = {line[:45].strip(): line[45:] for line in ran.stdout.splitlines()}
     assert (figures["jobs"], figures["problems"]) == ("40", "0")
-    for name in ("kill a worker", "kill Redis", "provider faults", "ended by a cap", "workflows"):
+    for name in (
+        "kill a worker",
+        "kill Redis",
+        "kill PostgreSQL",
+        "provider faults",
+        "ended by a cap",
+        "workflows",
+    ):
         assert int(figures[name]), name

@@ -49,3 +49,4 @@ class Archiving:
             if not self._is_down:
                 logger.warning("History stays in Redis for now. %s", error)
             self._is_down = True
+            self._store.link.report_failure()

@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: No worker can reach Redis.
 
+      - alert: WarmfrontArchiveFailing
+        expr: max without (instance, pod) (warmfront_archive_failing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: History cannot move to the database, so Redis is filling. Run warmfront doctor.
+
       - alert: WarmfrontRedisFilling
         expr: max without (instance, pod) (warmfront_redis_memory_used_ratio) > 0.8
         for: 10m

@@ -24,3 +24,7 @@ function ops.linked_up_to(a)
     call('HSET', LINK, 'version', a.version)
   end
 end
+
+function ops.report_archive_failure()
+  call('SET', PREFIX .. 'archive-failing', 1, 'PX', 45000)
+end
