@@ -1,99 +1,201 @@
-"""Labels 10,000 messages against a long rubric, which is written to the cache once."""
+"""Reads a folder of scanned letters, routes them by kind, reports on them and stores it all.
+
+The whole job runs on the workers, so whatever submits it need not stay alive.
+"""
 
 import json
+import re
+import sqlite3
+import tempfile
 from collections import Counter
+from contextlib import closing
 from datetime import date
 from pathlib import Path
 from typing import Literal
 
+from PIL import Image, ImageDraw
 from provider import arguments, cost, open_client
 from pydantic import BaseModel
 
-from warmfront import Agent, Budget, Pipeline, Step
+from warmfront import Agent, Attachment, Budget, Loop, Pipeline, RunContext, Step
 
 
-class Sorted(BaseModel):
+class Letter(BaseModel):
     label: Literal["billing", "delivery", "defect", "returns", "account", "other"]
     urgent: bool
-    reason: str
+    order: int | None
+    summary: str
+
+
+class Review(BaseModel):
+    accepted: bool
+    feedback: str
 
 
 sorter = Agent(
     name="sorter",
     model="claude-haiku-5-5",
     instructions=(Path(__file__).parent / "tickets" / "rubric.md").read_text("utf-8"),
-    output=Sorted,
+    output=Letter,
     effort="low",
     # Each call reserves its worst case, so a small limit lets many calls fit under a cap.
     max_tokens=1_000,
     # An agent's default caps, 10M tokens an hour and 100M a day, would stop a large batch.
     budget=Budget(tokens_per_hour=None, tokens_per_day=None, usd_per_day=50),
 )
+writer = Agent(name="writer", model="claude-sonnet-5-6", instructions="Write plainly and briefly.")
+editor = Agent(
+    name="editor",
+    model="claude-sonnet-5-6",
+    instructions="Accept a report only if its figures are right and it says what to do first.",
+    output=Review,
+)
+
+
+def load(folder: Path) -> list[Attachment]:
+    return [Attachment.from_path(path) for path in sorted(folder.glob("*.pdf"))]
+
+
+def assign(item: Letter) -> str:
+    return "finance" if item.label == "billing" else "warehouse"
+
+
+def tally(extract: list[Letter | None]) -> dict[str, int]:
+    return Counter(letter.label if letter else "unread" for letter in extract)
+
+
+def save(ctx: RunContext, database: Path, failures, load, extract, assign, answer, report):
+    """Runs even if a step has failed, whose output is then None. It replaces its own rows."""
+    count = len(load or ())
+    columns = (given or [None] * count for given in (extract, assign, answer))
+    rows = [
+        (ctx.job_id, file.name, letter and letter["label"], team, reply)
+        for file, letter, team, reply in zip(load or (), *columns, strict=True)
+    ]
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.executescript("""
+            CREATE TABLE IF NOT EXISTS letters (job, file, label, team, reply, UNIQUE (job, file));
+            CREATE TABLE IF NOT EXISTS nights (job UNIQUE, report, failures);
+        """)
+        connection.executemany("REPLACE INTO letters VALUES (?, ?, ?, ?, ?)", rows)
+        night = (ctx.job_id, report, json.dumps(failures))
+        connection.execute("REPLACE INTO nights VALUES (?, ?, ?)", night)
+    return f"Stored {len(rows):,} letters."
+
 
 nightly = Pipeline(
     name="nightly",
     steps=[
+        Step("load", function=load, idempotent=True),
         Step(
-            "sort",
+            "extract",
             agent=sorter,
-            map_over="documents",
-            task="Sort this message:\n{{item.text}}",
+            map_over="load",
+            needs=["load"],
+            task="Sort this letter: {{item}}",
             concurrency=32,
             retries=2,
             max_failed_items=20,
-        )
+        ),
+        Step(
+            "assign",
+            function=assign,
+            idempotent=True,
+            map_over="extract",
+            needs=["extract"],
+            when={"item.label": ["billing", "delivery", "returns"]},
+        ),
+        Step(
+            "answer",
+            agent=writer,
+            map_over="extract",
+            needs=["extract"],
+            when={"item.urgent": True},
+            task="Draft a first reply to this customer: {{item.summary}}",
+        ),
+        Step("tally", function=tally, needs=["extract"], idempotent=True),
+        Loop(
+            "polish",
+            needs=["tally"],
+            steps=[
+                Step("report", agent=writer, task="Write the morning report on {{tally}}"),
+                Step("review", agent=editor, task="Check this against {{tally}}: {{report}}"),
+            ],
+            until={"review.accepted": True},
+            max_rounds=4,
+        ),
+        Step(
+            "save",
+            function=save,
+            needs=["assign", "answer", "polish"],
+            barrier="always",
+            idempotent=True,
+        ),
     ],
 )
 
 
-def main():
+def main(scratch):
     parser = arguments(__doc__)
-    parser.add_argument("--count", type=int, default=10_000, help="how many messages to make up")
-    parser.add_argument("--output", type=Path, help="write each label to this .jsonl file")
+    parser.add_argument("--folder", type=Path, default=scratch / "letters", help="of PDFs")
+    parser.add_argument("--database", type=Path, default=scratch / "letters.db", help="for SQLite")
+    parser.add_argument(
+        "--count", type=int, default=1_000, help="to make up, if there is no folder"
+    )
     options = parser.parse_args()
-    documents = made_up_documents(options.count)
+    if not options.folder.exists():
+        make_up_letters(options.folder, options.count)
+    inputs = {"folder": options.folder.resolve(), "database": options.database.resolve()}
 
     with open_client(options.live, script) as client:
         # A second start on the same night finds the first job, and pays only for what is missing.
-        key = f"nightly-{date.today()}-{len(documents)}"
-        job = client.submit(nightly, {"documents": documents}, idempotency_key=key).resume()
-        done = 0
-        for event in job.events():
-            if event.type == "run.succeeded" and (done := done + 1) % 1_000 == 0:
-                print(f"{done:,} of {len(documents):,}", flush=True)
+        key = f"nightly {date.today()} {inputs['folder']}"
+        job = client.submit(nightly, inputs, idempotency_key=key).resume()
+        for done, _ in enumerate(job.items("extract"), 1):
+            if done % 200 == 0:
+                print(f"{done:,} read", flush=True)
         result = job.result()
 
-    items = result.outputs["sort"].items
-    for label, count in Counter(i.data.label if i.data else "failed" for i in items).most_common():
+    for label, count in result.outputs["tally"].data.items():
         print(f"{label:<10}{count:>7,}")
-    print(f"\n{cost(result.usage)}\nTokens written to the cache: {result.usage.cache_write:,}")
-    if options.output:
-        with options.output.open("w") as file:
-            for document, item in zip(documents, items, strict=True):
-                fields = item.data.model_dump() if item.data else {"error": item.failure.message}
-                print(json.dumps({"id": document["id"], **fields}), file=file)
+    polish = result.outputs["polish"]
+    verdict = "accepted" if polish.ended_by == "until" else "still not accepted"
+    print(f"\nThe report, {verdict} in round {polish.rounds}: {polish.data['report']}")
+    print(f"{result.text}\n\n{cost(result.usage)}")
 
 
-# The rest makes up the messages, and is what the simulated model says.
+# The rest makes up the letters, and is what the simulated model says.
 
-SAMPLES = {
-    "billing": "My card was charged twice.",
-    "delivery": "The tracking page has not changed for nine days.",
-    "defect": "The stove smells of gas when it is off.",
-    "returns": "The boots are too narrow, and I would like the next size.",
-    "account": "I cannot sign in since I changed my email address.",
-}
+SAMPLES = [
+    ("billing", "My card was charged twice."),
+    ("delivery", "The tracking page has not changed for nine days."),
+    ("defect", "The stove smells of gas when it is off."),
+    ("returns", "The boots are too narrow, and I would like the next size."),
+    ("account", "I cannot sign in since I changed my email address."),
+]
 
 
-def made_up_documents(count):
-    texts = list(SAMPLES.values())
-    return [{"id": n, "text": f"Order {n}: {texts[n % len(texts)]}"} for n in range(count)]
+def make_up_letters(folder, count):
+    folder.mkdir(parents=True)
+    for order in range(count):
+        page, text = Image.new("L", (480, 48), "white"), SAMPLES[order % len(SAMPLES)][1]
+        ImageDraw.Draw(page).text((12, 16), f"Order {order}: {text}")
+        page.save(folder / f"letter-{order:05}.pdf")
 
 
 def script(request):
-    label = next((name for name, text in SAMPLES.items() if text in request.user_text), "other")
-    return json.dumps({"label": label, "urgent": label == "defect", "reason": "Scripted."})
+    task = request.last_text
+    if named := re.search(r"letter-(\d+)", task):
+        label, text = SAMPLES[(order := int(named[1])) % len(SAMPLES)]
+        fields = {"label": label, "urgent": label == "defect", "order": order, "summary": text}
+        return json.dumps(fields)
+    if task.startswith("Check"):
+        return json.dumps({"accepted": "first" in task, "feedback": "Say what to do."})
+    if task.startswith("Draft"):
+        return "Please stop using it. We will call you today."
+    return "Letters came in." + " Call about the stoves first." * ("Say what" in request.text)
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

@@ -1,7 +1,8 @@
-import json
 import os
 import runpy
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -34,11 +35,20 @@ def test_the_research_desk_needs_no_key(example, tmp_path):
 
 def test_the_classifier_writes_its_rubric_once_and_a_second_start_is_free(example, sim, tmp_path):
     sim.script = runpy.run_path(str(EXAMPLES / "nightly_classifier.py"))["script"]
-    output = tmp_path / "labels.jsonl"
+    places = ["--folder", tmp_path / "letters", "--database", tmp_path / "letters.db"]
     for _ in range(2):
-        example("nightly_classifier.py", "--live", "--count", 40, "--output", output)
-    labels = [json.loads(line)["label"] for line in output.read_text().splitlines()]
-    assert labels == ["billing", "delivery", "defect", "returns", "account"] * 8
+        out = example("nightly_classifier.py", "--live", "--count", 20, *places)
+    assert "accepted in round 2" in out
+    with closing(sqlite3.connect(tmp_path / "letters.db")) as database:
+        query = "SELECT label, team, reply IS NOT NULL FROM letters ORDER BY file"
+        rows = database.execute(query).fetchall()
+    assert rows == 4 * [
+        ("billing", "finance", False),
+        ("delivery", "warehouse", False),
+        ("defect", None, True),
+        ("returns", "warehouse", False),
+        ("account", None, False),
+    ]
     replies = [call for call in sim.calls if call.kind == "reply"]
-    assert len(replies) == 40
-    assert sum(call.cache_read == 0 for call in replies) == 1
+    assert len(replies) == 20 + 4 + 2 * 2
+    assert sum(call.cache_read == 0 for call in replies[:20]) == 1
