@@ -80,16 +80,16 @@ def _rows(store: Store, job: Job, only: str | None) -> Iterator[Row]:
         if not (source := sources.get(name)) or not output.items:
             yield {
                 "step": name,
-                **_outcome(output.status, output.text, output.data, output.failure),
+                **outcome_row(output.status, output.text, output.data, output.failure),
             }
             continue
         listed = follow(known[root_of(source)], source)
         for index, (given, item) in enumerate(zip(listed, output.items, strict=False)):
-            outcome = _outcome(item.status, item.text, item.data, item.failure)
+            outcome = outcome_row(item.status, item.text, item.data, item.failure)
             yield {"step": name, "index": index, "input": given, **outcome}
 
 
-def _outcome(status: str, text: str, data: Any, failure: Failure | None) -> Row:
+def outcome_row(status: str, text: str, data: Any, failure: Failure | None) -> Row:
     return {"status": status, "text": text, "data": data, "error": failure and failure.message}
 
 

@@ -6,10 +6,12 @@ import contextlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from warmfront.orchestrator.cli import terminal
 from warmfront.orchestrator.cli.due import describe_batches, describe_choice
 from warmfront.orchestrator.cli.exits import Exit, exit_for_failure
+from warmfront.orchestrator.cli.item_file import checked_path, item_writer
 from warmfront.orchestrator.cli.lookup import is_stopped, job_json
 from warmfront.orchestrator.cli.progress import Progress
 from warmfront.orchestrator.client.client import Client
@@ -18,15 +20,20 @@ from warmfront.shared.errors import NotFound
 from warmfront.shared.records.events import Event
 from warmfront.shared.records.jobs import Approval
 from warmfront.shared.store import Store
+from warmfront.shared.store.jobs import JobRecord
 
 LISTED_APPROVALS = 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class Manner:
     wait: bool = False
     detach: bool = False
     as_json: bool = False
+    output: Path | None = None
+
+    def __post_init__(self) -> None:
+        self.output = checked_path(self.output, detach=self.detach)
 
 
 @dataclass
@@ -65,14 +72,15 @@ class Follower:
 
     def follow(self) -> None:
         progress = Progress(self.client.store, self.job.id)
-        while True:
-            with contextlib.nullcontext() if self.listener else progress.shown():
-                self._until_still(progress)
-            asks = terminal.can_ask() and not self.manner.as_json
-            if progress.record.ended_at or not (asks and self._ask()):
-                return
+        with item_writer(self.client.store, progress.record.spec, self.manner.output) as write:
+            while True:
+                with contextlib.nullcontext() if self.listener else progress.shown():
+                    self._until_still(progress, write)
+                asks = terminal.can_ask() and not self.manner.as_json
+                if progress.record.ended_at or not (asks and self._ask()):
+                    return
 
-    def _until_still(self, progress: Progress) -> None:
+    def _until_still(self, progress: Progress, write: Callable[[list[Event]], None]) -> None:
         told: set[str] = set()
 
         def tell_once(subject: str, message: str) -> None:
@@ -82,6 +90,7 @@ class Follower:
 
         while True:
             events, record = progress.advance(), progress.record
+            write(events)
             for event in events:
                 if self.listener:
                     self.listener(event)
@@ -101,7 +110,7 @@ class Follower:
             pending = self.job.approvals() if record.status == "waiting" else []
             for approval in pending[:LISTED_APPROVALS] if self.manner.wait else ():
                 tell_once(approval.id, describe_approval(approval))
-            if pending and not self.manner.wait and _only_waits(self.client.store, pending):
+            if pending and not self.manner.wait and _only_waits(self.client.store, record):
                 return
 
     def _ask(self) -> bool:
@@ -168,14 +177,8 @@ def describe_pending(approvals: list[Approval]) -> str:
     return "\n".join(lines)
 
 
-def _only_waits(store: Store, pending: list[Approval]) -> bool:
+def _only_waits(store: Store, job: JobRecord) -> bool:
     """Whether nothing more can happen in the job until a person decides."""
-    job = pending[0].job
-    if states := store.runs.open_states(job):
-        return states == {"waiting"}
-    # Between waves, a step that is still marked as running or was just decided has yet to move.
-    asked = {approval.step for approval in pending}
-    return not any(
-        state.status == "running" or (state.status == "waiting" and name not in asked)
-        for name, state in store.jobs.steps(job).items()
-    )
+    before = store.wave_locks.at_rest(job.id, job.queue)
+    all_wait = before is not None and store.runs.open_states(job.id) <= {"waiting"}
+    return all_wait and store.wave_locks.at_rest(job.id, job.queue) == before

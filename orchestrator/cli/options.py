@@ -22,7 +22,10 @@ Apps = Annotated[
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
-        "--input", "-i", metavar="NAME=VALUE", help="name=text, name=@file or name:=JSON."
+        "--input",
+        "-i",
+        metavar="NAME=VALUE",
+        help="name=text, name=@file, name=@*.pdf or name:=JSON.",
     ),
 ]
 InputsFile = Annotated[
@@ -48,6 +51,10 @@ Origin = Annotated[
 ]
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Unset, standard output.")
+]
+ItemFile = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE.jsonl", help="Write maps' items as they finish."),
 ]
 ShortForJson = Annotated[bool, typer.Option("--json", help="Short for --format json.")]
 Sessions = Annotated[bool, typer.Option("--session", help="The id is a session's, not a job's.")]

@@ -49,10 +49,13 @@ class _Activity:
             self.doing = f"using {event.data['tool']}"
         elif event.type == "run.waiting":
             self.doing = f"waiting: {event.data['reason']}"
+        elif event.type == "step.succeeded" and "round" in event.data:
+            self.ends.clear()  # The next round's runs are counted from none.
+            self.counts.clear()
         # A sub-agent's id goes on from its parent's.
         if event.type.startswith("run.") and event.run and event.run.count(".") == 2:
             self.counts[self.ends.pop(event.run, "")] -= 1
-            if event.type in ("run.succeeded", "run.failed"):
+            if event.type in ("run.succeeded", "run.failed", "run.skipped"):
                 self.ends[event.run] = event.type
                 self.counts[event.type] += 1
 
@@ -117,11 +120,19 @@ class Progress:
         for name, state in states.items():
             activity, kind = self._activities[name], KINDS[state.kind]
             done, failed = activity.counts["run.succeeded"], activity.counts["run.failed"]
+            done += (skipped := activity.counts["run.skipped"])
             status = status_of(state, done, done + failed)
             doing = activity.doing if status == "running" else ""
             if kind.has_items and state.runs:
                 done = done if status == "running" else max(done, state.succeeded)
                 doing = f"{done:,} of {state.runs:,}" + (f", {failed:,} failed" if failed else "")
+                doing += f", {skipped:,} skipped" if skipped else ""
+            elif state.kind == "loop" and state.round:
+                doing = f"round {state.round}" + ", the last allowed" * (
+                    state.ended_by == "max_rounds"
+                )
+            elif state.kind == "function" and doing == _ACTIVITIES["run.started"]:
+                doing = "calling its function"
             elif kind.is_sequential and status == "running":
                 doing = f"turn {state.runs}: {doing}".rstrip(": ")
             rows.append((name, str(status), doing, spent.get(name, Usage())))

@@ -41,6 +41,7 @@ def run(
     ] = None,
     wait: options.Wait = False,
     detach: options.Detach = False,
+    output: options.ItemFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Run an agent or a pipeline, with live progress."""
@@ -61,7 +62,7 @@ def run(
     }
     given = gather_inputs(inputs or [], inputs_file)
     raise typer.Exit(
-        start(file, apps or [], task, given, job_options, Manner(wait, detach, as_json))
+        start(file, apps or [], task, given, job_options, Manner(wait, detach, as_json, output))
     )
 
 
@@ -104,13 +105,14 @@ def approve(
     apps: options.Apps = None,
     wait: options.Wait = False,
     detach: options.Detach = False,
+    output: options.ItemFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Approve a tool call or a step, and follow the job on."""
     from warmfront.orchestrator.cli.continuing import decide
     from warmfront.orchestrator.cli.following import Manner
 
-    manner = Manner(wait, detach, as_json)
+    manner = Manner(wait, detach, as_json, output)
     raise typer.Exit(decide(job, approval, True, note, file, apps or [], manner))
 
 
@@ -123,13 +125,14 @@ def reject(
     apps: options.Apps = None,
     wait: options.Wait = False,
     detach: options.Detach = False,
+    output: options.ItemFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Reject a tool call or a step, and follow the job on."""
     from warmfront.orchestrator.cli.continuing import decide
     from warmfront.orchestrator.cli.following import Manner
 
-    manner = Manner(wait, detach, as_json)
+    manner = Manner(wait, detach, as_json, output)
     raise typer.Exit(decide(job, approval, False, note, file, apps or [], manner))
 
 
@@ -144,13 +147,14 @@ def resume(
     apps: options.Apps = None,
     wait: options.Wait = False,
     detach: options.Detach = False,
+    output: options.ItemFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Run what is missing of a job, or follow one that runs."""
     from warmfront.orchestrator.cli import continuing
     from warmfront.orchestrator.cli.following import Manner
 
-    changes, manner = options.pairs_in(caps, "--budget"), Manner(wait, detach, as_json)
+    changes, manner = options.pairs_in(caps, "--budget"), Manner(wait, detach, as_json, output)
     raise typer.Exit(continuing.resume(job, changes, file, apps or [], manner))
 
 

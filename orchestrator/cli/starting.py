@@ -9,6 +9,7 @@ from typing import Any
 from warmfront.orchestrator.cli import origin, terminal
 from warmfront.orchestrator.cli.exits import Exit
 from warmfront.orchestrator.cli.following import Follower, Manner
+from warmfront.orchestrator.cli.item_file import maps_of
 from warmfront.orchestrator.cli.validating import checked_inputs
 from warmfront.orchestrator.loaders.inputs import file_named_by, literal
 from warmfront.orchestrator.loaders.source import read_text
@@ -28,6 +29,10 @@ def start(
     definition = loaded.definition
     if manner.detach and origin.is_embedded() and "finish_within_seconds" not in options:
         raise InvalidRequest("--detach needs a cluster (set WARMFRONT_REDIS_URL), or --within.")
+    if manner.output and not maps_of(definition):
+        raise InvalidRequest(
+            f"--output is for the items of a map, and {definition.name!r} has none."
+        )
     if isinstance(definition, Agent):
         if task is None or inputs:
             raise InvalidRequest(f'An agent takes a task and no inputs: warmfront run {file} "..."')

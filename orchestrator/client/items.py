@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from warmfront.orchestrator.backend import Backend
-from warmfront.orchestrator.client.results import Item, item_of, output_types
-from warmfront.shared.definitions.agent import Agent
+from warmfront.orchestrator.client.results import Item, item_of
+from warmfront.orchestrator.graph.order import Graph
+from warmfront.shared.definitions.agent import Agent, adapter_of
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.errors import InvalidRequest, did_you_mean
 from warmfront.shared.records.events import Event
-from warmfront.shared.records.jobs import JobSpec
+from warmfront.shared.store import Store
 
 _ENDS = ("run.succeeded", "run.failed", "run.skipped")
 AT_ONCE = 100
@@ -29,14 +29,13 @@ class FinishedItem(Item):
 
 class ItemReader:
     def __init__(
-        self, backend: Backend, job: JobSpec, step: str | None, definition: Agent | Pipeline | None
+        self, store: Store, job: str, definition: Agent | Pipeline | None, step: str | None
     ) -> None:
-        if job.kind != "pipeline":
-            raise InvalidRequest(f"Job {job.id} is no pipeline, so it has no items.")
-        graph = backend.waves.plan(job.pipeline).graph
+        if not isinstance(definition, Pipeline):
+            raise InvalidRequest(f"Job {job} is no pipeline, so it has no items.")
+        graph, self._store = Graph(definition), store
         self.step = _the_map(step, [name for name, one in graph.steps.items() if one.map_source])
-        self._store, self._job = backend.store, job.id
-        self._type = output_types(definition).get(self.step)
+        self._type = adapter_of(graph.steps[self.step].output_type)
         self._last = graph.loop_of[self.step].name if self.step in graph.loop_of else self.step
         self.has_ended = False
         """Whether the events so far end with the map's last item, or that of its loop."""

@@ -181,7 +181,7 @@ class Job(Generic[Output]):
         self, step: str | None = None, after: str = "0", timeout: float | None = None
     ) -> Iterator[FinishedItem]:
         """A map's items in the order that they end, from the start or after an item's `cursor`."""
-        reader = ItemReader(self._backend, self.info().spec, step, self._adoption.definition)
+        reader = self._item_reader(step)
         wait = JobWait(self._adoption, timeout)
         pages = self._pages(after, wait, blocking=True, is_done=lambda: reader.has_ended)
         return (item for page in pages for item in reader.items_in(page))
@@ -189,13 +189,18 @@ class Job(Generic[Output]):
     async def items_async(
         self, step: str | None = None, after: str = "0", timeout: float | None = None
     ) -> AsyncIterator[FinishedItem]:
-        spec = (await in_thread(self.info)).spec
-        reader = await in_thread(ItemReader, self._backend, spec, step, self._adoption.definition)
+        reader = await in_thread(self._item_reader, step)
         async for page in self._pages_async(after, timeout, lambda: reader.has_ended):
             items = reader.items_in(page)
             while some := await in_thread(list, islice(items, AT_ONCE)):
                 for item in some:
                     yield item
+
+    def _item_reader(self, step: str | None) -> ItemReader:
+        definition, spec = self._adoption.definition, self.info().spec
+        if definition is None and spec.pipeline:
+            definition = self._backend.waves.plan(spec.pipeline).pipeline
+        return ItemReader(self._store, self.id, definition, step)
 
     async def _pages_async(
         self, after: str, timeout: float | None, is_done: Callable[[], bool] = bool

@@ -56,6 +56,16 @@ class WaveLocks:
             unpack(stopping, Failure) if stopping else None,
         )
 
+    def at_rest(self, job: str, queue: str) -> Frontier | None:
+        """Where the job stands, unless it is due to advance."""
+        is_due, frontier = self._db.commands(
+            [
+                ("ZSCORE", key("watch", queue), f"advance:{job}"),
+                ("HGET", key("job", job), "frontier"),
+            ]
+        )
+        return None if is_due else unpack(frontier, Frontier) if frontier else Frontier()
+
     def steps(self, job: str, names: Sequence[str]) -> dict[str, StepState]:
         return self._read(key("steps", job), names, StepState)
 
