@@ -169,6 +169,9 @@ class Model(Capabilities):
         sandbox = (tokens.sandbox_seconds or 0) / 3600 * self.sandbox_usd_per_hour
         return (tokens.searches or 0) * self.search_usd + sandbox
 
+    def bill(self, tokens: Tokens, surcharge: float) -> float:
+        return self.usd(tokens) * (1 + surcharge) + self.fees(tokens)
+
     def usd_without_cache(self, tokens: Tokens) -> float:
         return self.usd(Tokens(uncached=tokens.prompt, output=tokens.output))
 

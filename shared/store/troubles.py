@@ -30,14 +30,22 @@ class Troubles:
         self._db = db
 
     def of(self, endpoints: Sequence[str]) -> list[Trouble]:
-        reads = [("GET", key("trouble", one)) for one in endpoints]
-        reads += [("PTTL", key("backoff", one)) for one in endpoints]
-        found = self._db.commands(reads)
-        stored = (unpack(data, Trouble) if data else Trouble() for data in found[: len(endpoints)])
-        return [
-            structs.replace(trouble, backoff_seconds=max(0, left_ms) / 1000)
-            for trouble, left_ms in zip(stored, found[len(endpoints) :], strict=True)
+        reads = [
+            read
+            for one in endpoints
+            for read in (
+                ("GET", key("trouble", one)),
+                ("PTTL", key("backoff", one)),
+                ("HGET", key("outage", one), "probe_at"),
+            )
         ]
+        (seconds, micros), *found = self._db.commands([("TIME",), *reads])
+        now_ms, troubles = int(seconds) * 1000 + int(micros) / 1000, []
+        for data, left_ms, probe_at in zip(found[::3], found[1::3], found[2::3], strict=True):
+            held_ms = max(0, left_ms, float(probe_at or 0) - now_ms)
+            trouble = unpack(data, Trouble) if data else Trouble()
+            troubles.append(structs.replace(trouble, backoff_seconds=held_ms / 1000))
+        return troubles
 
     def record(self, endpoint: str, trouble: Trouble, seconds: float) -> None:
         lifetime = milliseconds(seconds + KEPT_SECONDS) or 1

@@ -3,7 +3,7 @@
 import pytest
 
 from support.scripts import SONNET, agent, pings_of, prose, steps_of
-from support.waiting import events_of
+from support.waiting import events_of, wait_until
 from warmfront import Budget, JobFailed, WebSearch, tool
 from warmfront.simulator import Fault, Reply, ServerCall, ToolCall
 
@@ -71,6 +71,20 @@ def test_a_run_moves_on_without_repeating_its_message_or_a_tool(calm, own, other
 
     client.run(bot.replace(tools=[]), "Pay invoice 8.").result()
     assert sim.script.tried.count(own) == 2, "The next run does not try the troubled model."
+
+
+def test_an_outage_that_other_agents_met_is_not_waited_for(calm):
+    sim, client = calm
+    sim.script = failing({SONNET: Fault.server_error()})
+    others = [client.run(agent(), "Go") for _ in range(4)]
+    db = client.store.db
+    wait_until(
+        lambda: any(db.command("HGET", k, "probe_at") for k in db.command("KEYS", "wf:outage:*"))
+    )
+    job = client.run(agent(fallback=[FLASH]), "Go")
+    assert (job.result().text, moves(job)[0][0]) == ("done", FLASH)
+    for other in others:
+        other.cancel()
 
 
 def test_a_large_warm_session_waits_out_a_short_trouble_but_not_a_long_one(calm):

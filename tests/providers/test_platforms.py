@@ -8,7 +8,7 @@ from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.catalogue.platforms import Platforms
 from warmfront.shared.records.messages import Prefix, Text, Thinking, ToolCall
 from warmfront.simulator import Fault, Model, Prices
-from warmfront.workers.agent.metered_call import CallMonitor
+from warmfront.workers.agent.call_monitor import CallMonitor
 from warmfront.workers.context.entries import Entry
 from warmfront.workers.context.view import Head
 from warmfront.workers.providers.base import Request, with_legal_calls

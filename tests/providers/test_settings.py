@@ -209,6 +209,13 @@ def test_a_rule_that_is_not_enforced_is_still_checked(deployment):
     assert client.run(agent(output=Verdict), "Go").result().data.score == 2
 
 
+def test_an_answer_that_was_cut_off_goes_on_without_the_schema(deployment):
+    sim, client = deployment
+    sim.script = replies(Reply(VERDICT[:12], stop_reason="max_tokens"), VERDICT[12:])
+    assert client.run(agent(output=Verdict), "Go").result().data.score == 2
+    assert [bool(schema_sent(call)) for call in sim.calls] == [True, False]
+
+
 def test_a_refused_schema_costs_one_free_call_once(deployment, monkeypatch):
     sim, client = deployment
     refusals = []

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from warmfront.shared.catalogue.models import MILLION, Model
 from warmfront.shared.store.troubles import Trouble, Troubles
+from warmfront.workers.agent.cancellation import Pause
 from warmfront.workers.agent.metered_call import Meter
 from warmfront.workers.agent.retries import LONGEST_RETRY_AFTER_SECONDS
 from warmfront.workers.agent.session import OpenSession
@@ -20,6 +21,7 @@ from warmfront.workers.providers.base import ProviderFault
 FIRST_REST_SECONDS = 2
 LONGEST_REST_SECONDS = 60
 QUOTA_REST_SECONDS = 600
+LOOK_AGAIN_SECONDS = 10
 AWAY_SHARE = 0.1
 """A second on a later model weighs this much of a second with no answer at all."""
 
@@ -44,6 +46,14 @@ class Fallback:
         model = self.session.model
         if self._known.get(model.name, Trouble()).faults:
             self.troubles.end(self._endpoint(model))
+
+    def shortened(self, pause: Pause) -> Pause:
+        """A run that has chosen to wait out a trouble must wake in time to choose again."""
+        known = self._known.get(self.session.model.name, Trouble())
+        is_troubled = known.faults or known.backoff_seconds
+        if is_troubled and pause.seconds and pause.reason in ("provider", "rate_limit"):
+            return Pause(pause.reason, min(pause.seconds, LOOK_AGAIN_SECONDS))
+        return pause
 
     def moves_after(self, fault: ProviderFault) -> bool:
         """Whether the step is to be tried at once on another model."""

@@ -106,6 +106,8 @@ class Loop:
             self.model_step.take(self._overflows)
         except ProviderFault as fault:
             self._recover(fault)
+        except Pause as pause:
+            raise self.fallback.shortened(pause) from None
         else:
             self.retries.clear()
             self.fallback.answered()

@@ -10,8 +10,6 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from msgspec import structs
-
 from warmfront.monitoring.spans import call_span
 from warmfront.shared.catalogue.models import MILLION, Model, ServiceTier
 from warmfront.shared.definitions.budget import Scope
@@ -24,6 +22,7 @@ from warmfront.shared.store.budgets import Budgets, Reservation
 from warmfront.shared.store.connection import Op
 from warmfront.shared.store.ledger import Payer
 from warmfront.shared.store.pace import Demand
+from warmfront.workers.agent.call_monitor import CallMonitor, OnText
 from warmfront.workers.agent.cancellation import BRIEF_SECONDS, Control, Halt, LeaseLost, Pause
 from warmfront.workers.agent.pacing import PacedCall
 from warmfront.workers.agent.requests import request_of
@@ -32,7 +31,7 @@ from warmfront.workers.agent.server_costs import (
     cannot_be_kept,
     most_of_call,
     stated_caps,
-    with_later_passes,
+    usd_of_most,
     with_server_tools_named,
 )
 from warmfront.workers.agent.session import OpenSession
@@ -43,7 +42,6 @@ from warmfront.workers.providers.base import (
     Completion,
     ProviderFault,
     Request,
-    TextKind,
 )
 from warmfront.workers.providers.provider import Provider
 from warmfront.workers.providers.rate_limits import SlowStart
@@ -51,78 +49,9 @@ from warmfront.workers.runtime.threads import POOL
 
 COUNT_MARGIN = 1.02
 """The provider calls its own count an estimate."""
-LINGER_SECONDS = 1.0
-"""For how long a provider is taken to write on after we hang up."""
-FIRST_TOKENS = 8
 TELL_AFTER_SECONDS = 0.03
 BUSY_STALLS = 6
 """A model that thinks unseen sends only pings, so those are borne this much longer than silence."""
-
-OnText = Callable[[str, TextKind], None]
-
-
-class Abandoned(Exception):
-    """Ends the thread of a call that nobody waits for any more."""
-
-
-class CallMonitor:
-    """Watches a call from its thread, and lets the run's thread cut it off."""
-
-    def __init__(
-        self,
-        on_began: Callable[[], None] | None,
-        on_text: OnText | None,
-        on_opened: Callable[[Mapping[str, str]], None] | None = None,
-    ):
-        self._on_opened = on_opened
-        self.prompt: Tokens | None = None
-        self.surcharge = 0.0
-        self.received_chars = 0
-        self.server_calls = self.server_results = self.result_chars = 0
-        self.started_at = self.heard_at = time.monotonic()
-        self._on_began, self._on_text = on_began, on_text
-        self._abort: Callable[[], None] | None = None
-        self._abandoned = False
-
-    def most_output(self, request: Request, *, was_cut: bool) -> int:
-        """Thinking may be billed and never sent, so time counts as well as what was received."""
-        seconds = time.monotonic() - self.started_at + LINGER_SECONDS * was_cut
-        unseen = math.ceil(seconds * request.model.top_tokens_per_second)
-        most = request.max_tokens * (1 + self.server_results)
-        return min(most, self.received_chars + unseen + FIRST_TOKENS)
-
-    def received(self, chars: int) -> None:
-        self.received_chars += chars
-        self.heard_at = time.monotonic()
-
-    def served(self, *, calls: int = 0, result_chars: int = 0) -> None:
-        self.server_calls += calls
-        self.server_results += result_chars > 0
-        self.result_chars += result_chars
-        self.heard_at = time.monotonic()
-
-    def abandon(self) -> None:
-        self._abandoned = True
-        if self._abort:
-            self._abort()
-
-    def opened(self, abort: Callable[[], None], headers: Mapping[str, str]) -> None:
-        self._abort = abort
-        if self._on_opened:
-            self._on_opened(headers)
-        if self._abandoned:
-            raise Abandoned
-
-    def began(self, prompt: Tokens | None, surcharge: float = 0) -> None:
-        self.prompt, self.surcharge = prompt, surcharge
-        if self._on_began and not self._abandoned:
-            self._on_began()
-
-    def text(self, delta: str, kind: TextKind = "text") -> None:
-        if self._abandoned:
-            raise Abandoned
-        if self._on_text:
-            self._on_text(delta, kind)
 
 
 class Reporter(Protocol):
@@ -150,7 +79,7 @@ class Answer:
 
     def usd_at(self, tier: ServiceTier) -> float:
         reply = self.completion
-        return _usd(self.model.at(tier), reply.tokens, reply.surcharge) * reply.billed
+        return self.model.at(tier).bill(reply.tokens, reply.surcharge) * reply.billed
 
     def settlement(self, *, cold: bool = False, saved: Usage | None = None, **details: Any) -> Op:
         model, kind, tier = self.model, self.reservation.kind, self.completion.tier
@@ -231,6 +160,9 @@ class Meter:
         with paced.under_way(is_urgent=self.session.run.is_chat):
             reservation = self._reserve_call(request, kind, paced, can_wait)
             monitor = CallMonitor(on_began, on_text, paced.opened)
+            if request.server_tools:
+                # If it is cut off, it is charged for the tools that it used, not for all it could.
+                monitor.prompt = Tokens(min(demand.ceiling, model.window))
             return self._send(request, reservation, monitor, paced)
 
     def _send(
@@ -294,8 +226,8 @@ class Meter:
             if monitor.prompt and not (told == seen or future.done()):
                 # If this worker dies, a server tool may have been called since it last looked.
                 unseen = bool(request.server_tools)
-                most = _worst(request, monitor, request.max_tokens, unseen_calls=unseen)
-                report = [paced.report()] if told is None else []
+                most = monitor.most_cost(request, request.max_tokens, unseen_calls=unseen)
+                report = [] if request.server_tools else [paced.report()]
                 self.store.commit(self.store.budgets.tighten(reservation, *most), *report)
                 told = seen
         return future.result()
@@ -369,16 +301,14 @@ class Meter:
         model, prompt_tokens = request.model, min(prompt_tokens, request.model.window)
         rates = model.rates(prompt_tokens)
         rate = max(rates.input, rates.write(request.markers.longest) if request.markers else 0)
-        factor = (1 + provider.surcharges.get(model.name, provider.unknown_surcharge)) / MILLION
+        # An extra field, such as a region, may cost more than other agents' calls have shown.
+        learned = None if request.settings.extra_body else provider.surcharges.get(model.name)
+        surcharge = provider.unknown_surcharge if learned is None else learned
+        factor = (1 + surcharge) / MILLION
         usd = (prompt_tokens * rate + request.max_tokens * rates.output) * factor
         tokens = prompt_tokens + request.max_tokens
         if most := self._most_with_server_tools(request, prompt_tokens):
-            # A token is written to the cache once, however many passes read it.
-            last = min(model.window, most.prompt // (model.server_passes or 1) + most.output)
-            dearest = model.rates(most.prompt)
-            write = dearest.write(request.markers.longest) if request.markers else 0
-            usd = _usd(model, most, factor * MILLION - 1)
-            usd += last * max(0, write - dearest.input) * factor
+            usd = usd_of_most(request, most, surcharge)
             if any(cap.startswith("tokens") for _, cap in self._stated_caps):
                 tokens = most.prompt + most.output
         return replace(
@@ -436,13 +366,10 @@ class Meter:
         billed, said = (fault.billed, str(fault)) if fault else (True, "The call was cut off.")
         output = monitor.most_output(request, was_cut=fault is None)
         unwritten = request.max_tokens - output
-        if request.server_tools and reservation.demand and not monitor.prompt:
-            # No tool runs before the reply begins, so what was reserved for them is not charged.
-            monitor.prompt = Tokens(min(reservation.demand.ceiling, request.model.window))
         if not billed:
             tokens, usd = 0, 0.0
         elif monitor.prompt:
-            tokens, usd = _worst(request, monitor, output)
+            tokens, usd = monitor.most_cost(request, output)
         else:
             tokens = reservation.tokens - unwritten
             usd = reservation.usd - unwritten * reservation.usd_per_output
@@ -450,20 +377,3 @@ class Meter:
         details = {"model": reservation.model, "kind": reservation.kind, "usd": usd, "error": said}
         reports: Sequence[Event] = [self.session.journal.event("model.request.failed", **details)]
         self.settle(reservation, self.store.budgets.settle(reservation, tokens, usage, reports))
-
-
-def _worst(
-    request: Request, monitor: CallMonitor, output: int, *, unseen_calls: int = 0
-) -> tuple[int, float]:
-    """The tokens and dollars of a call whose prompt the provider has counted."""
-    assert monitor.prompt
-    first, calls = (
-        structs.replace(monitor.prompt, output=output),
-        monitor.server_calls + unseen_calls,
-    )
-    most = with_later_passes(request, first, calls, monitor.server_results, monitor.result_chars)
-    return request.model.budget_tokens(most), _usd(request.model, most, monitor.surcharge)
-
-
-def _usd(model: Model, tokens: Tokens, surcharge: float) -> float:
-    return model.usd(tokens) * (1 + surcharge) + model.fees(tokens)

@@ -80,6 +80,8 @@ def _enforces(session: OpenSession) -> bool:
     view, agent, model = session.view, session.agent, session.model
     if not (model.structured_output and agent.settings.enforce_schema):
         return False
+    if view.progress and view.progress.continuing:
+        return False  # Held to the schema, it would begin again and not go on.
     # Each schema has a cache of its own. Steps that share one keep it until an answer is invalid.
     is_mixed = session.run.setup.mixed_outputs and model.markers and agent.cache.enabled
     has_failed = view.progress and view.progress.corrections

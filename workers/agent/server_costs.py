@@ -38,6 +38,17 @@ def most_of_call(request: Request, prompt: int) -> Tokens | None:
     )
 
 
+def usd_of_most(request: Request, most: Tokens, surcharge: float) -> float:
+    """A token is written to the cache once, however many passes read it."""
+    model, written = request.model, 0
+    if request.markers:
+        last_pass = most.prompt // (model.server_passes or 1) + most.output
+        written = min(model.window, last_pass, most.prompt)
+    lifetime = f"cache_write_{request.markers.longest}"
+    cached = structs.replace(most, uncached=most.uncached - written, **{lifetime: written})
+    return max(model.bill(most, surcharge), model.bill(cached, surcharge))
+
+
 def with_later_passes(
     request: Request, first: Tokens, calls: int, results: int, result_chars: int
 ) -> Tokens:
