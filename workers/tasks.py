@@ -7,6 +7,8 @@ import random
 import traceback
 from typing import Any
 
+from msgspec import structs
+
 from warmfront.monitoring.spans import run_span
 from warmfront.shared.errors import Failure, StoreUnavailable, WarmfrontError
 from warmfront.shared.records.jobs import Outcome
@@ -98,6 +100,8 @@ def _attempt(
     if outcome.failure and outcome.failure.worth_retrying and lease.retried < run.retries:
         seconds = min(LONGEST_RETRY_SECONDS, 0.5 * 2**lease.retried)
         return "retrying", [runs.park(lease, "retry", seconds, retry=True)]
+    if session and not outcome.failure and (call := session.view.last_call):
+        outcome = structs.replace(outcome, model=call.model)
     ops.append(runs.finish(lease, outcome, in_chord=in_chord))
     if session:
         session.journal.close(will_return=run.follow_up in ("person", "turn"))

@@ -18,6 +18,7 @@ from warmfront.orchestrator.pipeline.values import outcomes_of, value_of
 from warmfront.shared.definitions.agent import Agent, Output, adapter_of
 from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.errors import Failure, InvalidRequest
+from warmfront.shared.records.cascade import Cascade
 from warmfront.shared.records.documents import described, has_documents
 from warmfront.shared.records.events import Event
 from warmfront.shared.records.jobs import JobStatus, Outcome, StepState, StepStatus
@@ -36,6 +37,8 @@ class Item:
     failure: Failure | None = None
     status: Literal["pending", "succeeded", "failed", "skipped"] = "succeeded"
     citations: list[Citation] = field(default_factory=list, repr=False)
+    model: str | None = None
+    """The one that answered."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class StepResult:
     """Of a loop, how many it has begun. Of a step in one, the round that this output is from."""
     ended_by: Literal["until", "max_rounds"] | None = None
     citations: list[Citation] = field(default_factory=list, repr=False)
+    cascade: Cascade | None = None
+    """How the step's `cheaper_model` has fared."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,9 @@ def _step_result(
         text = as_text([value_of(outcome, described) for outcome in outcomes])
         values = list(map(_value, outcomes, items))
         cited = [citation for item in items for citation in item.citations]
-        return replace(result, text=text, data=values, items=items, citations=cited)
+        return replace(
+            result, text=text, data=values, items=items, citations=cited, cascade=state.cascade
+        )
     last = items[-1] if len(items) > untyped else Item()
     text, data = (state.transcript, None) if state.transcript else (last.text, last.data)
     shown = items if kind.is_sequential else []
@@ -164,9 +171,8 @@ def item_of(outcome: Outcome | None, model: TypeAdapter[Any] | None, is_over: bo
         return Item(outcome.text, None, outcome.failure, "failed")
     cited = list(outcome.citations)
     if outcome.json is None:
-        return Item(
-            outcome.text, status="skipped" if outcome.skipped else "succeeded", citations=cited
-        )
+        plain = Item(outcome.text, citations=cited, model=outcome.model or None)
+        return replace(plain, status="skipped") if outcome.skipped else plain
     try:
         is_typed = model and not (outcome.returned and has_documents(outcome.json))
         data = (
@@ -181,7 +187,7 @@ def item_of(outcome: Outcome | None, model: TypeAdapter[Any] | None, is_over: bo
             "The worker did not have this model. client.job(id) reads the answers as plain JSON."
         ) from None
     text = as_text(value_of(outcome, described)) if outcome.returned else outcome.text
-    return Item(text, data, citations=cited)
+    return Item(text, data, citations=cited, model=outcome.model or None)
 
 
 def output_types(definition: Agent | Pipeline | None) -> dict[str, TypeAdapter[Any] | None]:

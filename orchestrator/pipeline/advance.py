@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import structs
 
 from warmfront.orchestrator.graph.order import has_ended
+from warmfront.orchestrator.pipeline.cascades import Cascades
 from warmfront.orchestrator.pipeline.conditions import Evaluate
 from warmfront.orchestrator.pipeline.launch import Launch, Start
 from warmfront.orchestrator.pipeline.layout import lay_out
@@ -27,7 +28,7 @@ from warmfront.orchestrator.pipeline.values import Inputs, outcomes_of
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.celery.dispatcher import Dispatcher
 from warmfront.shared.definitions.agent import Agent
-from warmfront.shared.definitions.pipeline import Pipeline
+from warmfront.shared.definitions.pipeline import Pipeline, Step
 from warmfront.shared.errors import Failure, FailureKind, InvalidRequest, StoreUnavailable
 from warmfront.shared.records.events import Event
 from warmfront.shared.records.jobs import Approval, Frontier, JobStatus, StepState
@@ -101,6 +102,7 @@ class _Advance:
         self._states = StepStates(self._store, self._job.id, self._plan)
         self._frontier = lock.frontier or Frontier()
         self._parked = lock.parked
+        self._cascades = Cascades(self._store, waves.catalogue, lock, self._plan)
         self._events: list[Event] = []
         self._ops: list[Op] = []
 
@@ -197,8 +199,12 @@ class _Advance:
         running = {name: state for name, state in states.items() if state.status == "running"}
         over = [name for name in running if name not in self._parked]
         for name in over:
-            outcomes = outcomes_of(self._store, self._job.id, state := running[name])
-            self._states.set(name, collected(self._plan.steps[name], state, outcomes))
+            step, state = self._plan.steps[name], running[name]
+            if state.cascade and isinstance(step, Step):
+                self._states.set(name, self._cascades.collected(step, state))
+            else:
+                outcomes = outcomes_of(self._store, self._job.id, state)
+                self._states.set(name, collected(step, state, outcomes))
         unreported = self._frontier.completed
         ran = {n: s for n, s in running.items() if n in over or (s.wave or 0) > unreported}
         if ran:
@@ -241,9 +247,11 @@ class _Advance:
             return
         number = self._frontier.wave + 1
         self._frontier = structs.replace(self._frontier, wave=number)
+        starts = list(map(self._cascades.narrowed, starts))
         names = [start.work.step.name for start in starts]
         for name, start in zip(names, starts, strict=True):
             self._states.set(name, status="running", runs=start.runs, wave=number)
+            self._states.set(name, cascade=start.state.cascade)
         prompts = _prompts(starts)
         laid_out = lay_out(prompts, self._shared_input) if prompts else []
         layouts = {p.step.name: layout for p, layout in zip(prompts, laid_out, strict=True)}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec import structs
@@ -20,6 +21,7 @@ from warmfront.orchestrator.pipeline.state import NOT_STARTED
 from warmfront.orchestrator.pipeline.values import Inputs
 from warmfront.orchestrator.pipeline.work import Work
 from warmfront.shared.catalogue import Catalogue
+from warmfront.shared.definitions.pipeline import Step, WorkStep
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.records.batches import Schedule
 from warmfront.shared.records.jobs import (
@@ -28,6 +30,7 @@ from warmfront.shared.records.jobs import (
     Outcome,
     RunSpec,
     StepState,
+    cheaper_run,
     lane_id,
     run_id,
 )
@@ -45,6 +48,22 @@ FUNCTION_SECONDS = 3600
 
 
 @dataclass(frozen=True)
+class Picks:
+    """The items that each model answers in this wave, of a map with a cheaper model."""
+
+    cheap: Sequence[int]
+    large: Sequence[int]
+    checked: Collection[int]
+    """Of `large`, those that the cheaper model answers too."""
+    later: int
+    """How many items wait for later waves."""
+
+    @property
+    def id_ends(self) -> list[str]:
+        return [*(cheaper_run(str(item)) for item in self.cheap), *map(str, self.large)]
+
+
+@dataclass(frozen=True)
 class Start:
     """A step that joins the wave."""
 
@@ -52,6 +71,7 @@ class Start:
     state: StepState
     said: Sequence[str] = ()
     """In a debate, the turns so far."""
+    picks: Picks | None = None
 
     @property
     def runs(self) -> int:
@@ -97,8 +117,11 @@ class Launch:
                 self._store.wave_locks.prepare(self._lock, batch)
                 batch, size = [], 0
         for start, delays in zip(wave, self._delays(wave, layouts, now), strict=True):
-            runs = self._store.runs
-            batch.append(runs.start(self._job.id, start.state.index, start.numbers, delays))
+            runs, lane = self._store.runs, (self._job.id, start.state.index)
+            if start.picks:
+                batch.append(runs.start_listed(*lane, start.picks.id_ends, delays))
+            else:
+                batch.append(runs.start(*lane, start.numbers, delays))
         return batch
 
     def _creation(self, start: Start, layouts: Mapping[str, Layout]) -> Iterator[Op]:
@@ -164,7 +187,9 @@ class Launch:
                 yield self._store.blobs.hold(f"job:{self._job.id}", section.text.encode())[1]
         given, share = prompt.fingerprint, layout.share
         lane, in_rounds = lane_id(self._job.id, index), keeps_session(self._plan.graph, step)
-        for task in prompt.tasks(layout.template):
+        picks, schedule = start.picks, self._schedule(start)
+        cheap, large = (set(picks.cheap), set(picks.large)) if picks else (set(), set())
+        for task in prompt.tasks(layout.template, cheap | large if picks else None):
             task = task._replace(text=KINDS[step.kind].message(step, task.text, start.said))
             run = self._run(start, task.place)
             session = turn.session or (f"rounds{task.place}" if in_rounds else "")
@@ -178,9 +203,21 @@ class Launch:
                 setup=layout.setup,
                 follow_up=self._follow_up(start, layout, task.place, in_rounds),
                 share=share,
-                schedule=self._schedules.get(step.name),
+                schedule=schedule,
+                is_check=picks is not None and task.place in picks.checked,
             )
-            yield self._create(start, run, given)
+            if task.place in cheap:
+                yield self._create(start, _on_cheaper_model(run, step), given)
+            if task.place in large or not picks:
+                yield self._create(start, run, given)
+
+    def _schedule(self, start: Start) -> Schedule | None:
+        """Both models may yet have to answer each item of a later round."""
+        schedule = self._schedules.get(start.work.step.name)
+        if not (schedule and start.picks):
+            return schedule
+        calls = 2 * math.ceil(start.picks.later / schedule.width) + 1
+        return structs.replace(schedule, later_calls=schedule.later_calls + calls * schedule.rounds)
 
     def _follow_up(self, start: Start, layout: Layout, place: int, in_rounds: bool) -> FollowUp:
         """One run of the wave answers for each prefix that a later wave needs."""
@@ -225,3 +262,16 @@ class Launch:
             least = 0  # Only the workers have been told of this model.
         tools = sum(len(tool.description) + len(str(tool.input_schema)) for tool in agent.tools)
         return layout.share if (layout.shared_chars + tools) / CHARS_PER_TOKEN >= least else ""
+
+
+def _on_cheaper_model(run: RunSpec, step: WorkStep) -> RunSpec:
+    assert isinstance(step, Step) and step.cheaper_model
+    return structs.replace(
+        run,
+        id=cheaper_run(run.id),
+        session=cheaper_run(run.id),
+        cheaper_model=step.cheaper_model,
+        is_check=False,
+        follow_up="nothing",
+        share=run.share and digest(run.share, step.cheaper_model),
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -124,8 +124,8 @@ class Prompt(Work):
         text = templates.fill(template, text_for)
         return Content(text, tuple(dict.fromkeys(m for part in documents.values() for m in part)))
 
-    def tasks(self, template: str) -> Iterator[Task]:
-        for index in self.present:
+    def tasks(self, template: str, places: Iterable[int] | None = None) -> Iterator[Task]:
+        for index in self.present if places is None else places:
             text, documents = self.fill(template, index)
             what = f"characters in a task of step {self.step.name!r}"
             limits.require_within(what, len(text), limits.MESSAGE_CHARS)

@@ -12,6 +12,7 @@ from warmfront.shared import limits
 from warmfront.shared.definitions.agent import Agent, OutputType
 from warmfront.shared.definitions.base import Definition, Many, Name, Prose, Seconds
 from warmfront.shared.definitions.budget import Budget, StatedBudget
+from warmfront.shared.definitions.cheaper_model import require_comparable
 from warmfront.shared.definitions.functions import Condition, Function, StepFunction, annotations_of
 from warmfront.shared.definitions.tools import Tool
 
@@ -19,6 +20,7 @@ Barrier = Literal["all", "majority", "best-effort", "always"]
 StepKindName = Literal["agent", "function", "map", "debate", "loop"]
 StepName = Annotated[str, Field(pattern=r"^\w[\w-]{0,63}$")]
 Rule = Mapping[str, Any] | Callable[..., Any]
+AGREEMENT = 0.98
 LOOP_FIELDS = ("rounds", "ended_by")
 """A loop's output has these, beside the output of each of its steps."""
 
@@ -71,6 +73,11 @@ class Step(BaseStep):
     concurrency: Annotated[int, Field(gt=0, le=1000)] = 16
     max_failed_items: NonNegativeInt = 0
     """How many items of a map may fail while the step still succeeds."""
+    cheaper_model: Name | None = None
+    """It takes over a map's items once a sample proves that it agrees with the agent's model."""
+    agreement: Annotated[float, Field(ge=0.5, lt=1)] = AGREEMENT
+    agree_on: Many[Name] = ()
+    """The fields that must be equal, such as `label` or `customer.id`. By default, all."""
 
     if TYPE_CHECKING:  # Type checkers would otherwise insist on name=.
 
@@ -92,6 +99,9 @@ class Step(BaseStep):
             map_over: str | None = ...,
             concurrency: int = ...,
             max_failed_items: int = ...,
+            cheaper_model: str | None = ...,
+            agreement: float = ...,
+            agree_on: Sequence[str] = ...,
         ) -> None: ...
 
     @model_validator(mode="before")
@@ -122,6 +132,17 @@ class Step(BaseStep):
             raise ValueError("a step with an agent needs 'task'")
         if self.agent and self.idempotent:
             raise ValueError("idempotent is for a function; an agent's tools each say it")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_compared(self) -> Self:
+        if self.cheaper_model is None:
+            if self.agree_on or self.agreement != AGREEMENT:
+                raise ValueError("agreement and agree_on need cheaper_model")
+        elif not (self.agent and self.map_over):
+            raise ValueError("cheaper_model is for a map with an agent")
+        else:
+            require_comparable(self.cast[0], self.cheaper_model, self.agree_on)
         return self
 
     @property
@@ -231,6 +252,12 @@ class Loop(Node):
         if isinstance(steps, list | tuple) and any(isinstance(step, Loop) for step in steps):
             raise ValueError("a loop cannot hold another loop")
         return fields
+
+    @model_validator(mode="after")
+    def _has_one_model_for_each_step(self) -> Self:
+        if any(isinstance(step, Step) and step.cheaper_model for step in self.steps):
+            raise ValueError("a step in a loop keeps its sessions, so it cannot have cheaper_model")
+        return self
 
 
 AnyStep = Step | Debate | Loop

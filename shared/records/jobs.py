@@ -16,6 +16,7 @@ from warmfront.shared.definitions.pipeline import StepKindName
 from warmfront.shared.definitions.tools import Trust
 from warmfront.shared.errors import Failure
 from warmfront.shared.records.batches import Due, Schedule
+from warmfront.shared.records.cascade import Cascade
 from warmfront.shared.records.messages import Citation, Media
 from warmfront.shared.records.probes import Probe
 from warmfront.shared.records.usage import Usage
@@ -95,6 +96,10 @@ class RunSpec(Record, frozen=True, kw_only=True):
     item: int | None = None
     round: int = 0
     """In a loop, from 1."""
+    cheaper_model: str = ""
+    """It answers in place of the agent's."""
+    is_check: bool = False
+    """Whether a cheaper model answers the same item."""
     function: str = ""
     """For a function step, which has no agent: the blob of its call. `ask` holds a map's item."""
     follow_up: FollowUp = field(default="nothing", name="sequel")
@@ -132,6 +137,10 @@ class Outcome(Record, frozen=True, kw_only=True):
     """Whether a condition left this item out."""
     returned: bool = False
     """Whether it is a function's. `text` is then only the start, and `json` may hold documents."""
+    model: str = ""
+    """The one that answered."""
+    is_cheaper: bool = False
+    """Whether it was adopted from the run of a step's cheaper model."""
     citations: tuple[Citation, ...] = ()
 
 
@@ -184,6 +193,7 @@ class StepState(Record, frozen=True, kw_only=True):
     """Whether it has succeeded, and a resume has yet to see if its basis still holds."""
     version: int = 0
     """How many times a resume has begun it afresh, because its needs ended differently."""
+    cascade: Cascade | None = None
 
     def run_ids(self, job: str) -> Iterator[str]:
         return (run_id(job, self.index, self.first + number) for number in range(self.runs))
@@ -226,6 +236,11 @@ class Decision(Record, frozen=True, kw_only=True):
 
 def run_id(job: str, step_index: int, number: int) -> str:
     return f"{lane_id(job, step_index)}.{number}"
+
+
+def cheaper_run(run: str) -> str:
+    """The id of the cheaper model's run of the same item. It also serves for the end of an id."""
+    return f"{run}.cheaper"
 
 
 def lane_id(job: str, step_index: int) -> str:

@@ -82,7 +82,7 @@ class Runs:
     def create(run: RunSpec, input_digest: str = "", outcome: Outcome | None = None) -> Op:
         """A run that exists is left as it is, unless it was given another input.
 
-        With an outcome it is skipped, and never begins.
+        With an outcome it never begins: it is skipped, or has a cheaper model's answer.
         """
         return op(
             "create_run",
@@ -96,6 +96,7 @@ class Runs:
             spec=pack(run),
             input=input_digest,
             outcome=outcome and pack(outcome),
+            state="succeeded" if outcome and outcome.is_cheaper else "skipped",
         )
 
     @staticmethod
@@ -109,6 +110,12 @@ class Runs:
             count=numbers.stop,
             delays_ms=[milliseconds(delay) for delay in delays],
         )
+
+    @staticmethod
+    def start_listed(job: str, step_index: int, ends: Sequence[str], delays: Sequence[float]) -> Op:
+        """As `start`, for the runs whose ids end in these, in this order."""
+        name, arguments = Runs.start(job, step_index, range(len(ends)), delays)
+        return op(name, **arguments, listed=list(ends))
 
     @staticmethod
     def spawn(lease: Lease, children: Sequence[str]) -> Op:

@@ -21,7 +21,12 @@ def savings_of(session: OpenSession, answer: Answer) -> Usage:
     tokens, factor = reply.tokens, 1 + reply.surcharge
     if not reply.billed:
         return Usage()
-    model, last = own, view.last_call
+    if session.run.is_check:
+        # The cheaper model's run has been credited with the plain loop's call.
+        usd = own.usd(tokens) * factor + own.fees(tokens)
+        unsent = own.usd_without_cache(tokens) * factor + own.fees(tokens)
+        return Usage(usd_saved_model=-usd, usd_saved_tier=usd - answer.usd, usd_not_sent=-unsent)
+    model, last = session.usual_model or own, view.last_call
     is_warm = last is not None and answer.at < last.at + model.lifetime("5m")
     # Only a call itself shows whether other sessions keep its prefix warm.
     prefix = min(tokens.prompt, view.head.tokens * view.scale)

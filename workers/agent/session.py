@@ -19,6 +19,8 @@ class OpenSession:
     model: Model
     """Only a fallback changes it, between two steps."""
     journal: Journal
+    usual_model: Model | None = None
+    """The agent's, where a cheaper model answers in its place."""
 
     @property
     def view(self) -> View:

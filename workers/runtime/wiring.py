@@ -40,6 +40,9 @@ def open_session(services: Services, assignment: Assignment, lease: Lease | None
     run, cache = assignment.run, services.session_cache
     try:
         agent = cache.agent(run.agent, assignment.job.settings.get("/".join(run.code)))
+        usual = services.catalogue[agent.model] if run.cheaper_model else None
+        if run.cheaper_model:
+            agent = agent.model_copy(update={"model": run.cheaper_model, "fallback": ()})
         models = {name: services.catalogue[name] for name in agent.models}
         for name, model in models.items():
             require_support(agent, name, model)
@@ -48,7 +51,7 @@ def open_session(services: Services, assignment: Assignment, lease: Lease | None
     journal = Journal(services.store, cache, run, lease)
     last = journal.view.last_call  # A session stays on a fallback until going back pays.
     name = last.model if last and last.model in models else agent.model
-    return OpenSession(run, agent, models[name], journal)
+    return OpenSession(run, agent, models[name], journal, usual)
 
 
 def build_meter(

@@ -74,8 +74,8 @@ function ops.create_run(a)
   if a.parent then call('HSET', name, 'parent', a.parent) end
   call('SADD', key('runs', a.job), a.run)
   if a.outcome then
-    call('HSET', name, 'state', 'skipped', 'outcome', a.outcome, 'ended', now_ms)
-    announce(a.job, 'run.skipped', a.step, a.run)
+    call('HSET', name, 'state', a.state, 'outcome', a.outcome, 'ended', now_ms)
+    announce(a.job, 'run.' .. a.state, a.step, a.run)
   end
 end
 
@@ -106,12 +106,14 @@ end
 
 local function open_next(job, lane, delay_ms, outside_wave)
   local lanes = key('lanes', job)
-  local number, count = unpack(call('HMGET', lanes, lane, lane .. ':count'))
+  local number, count, listed =
+    unpack(call('HMGET', lanes, lane, lane .. ':count', lane .. ':listed'))
   if not number then return false end
   number, count = tonumber(number), tonumber(count)
   local opened = false
   while number < count and not opened do
-    opened = open_run(lane .. '.' .. number, lane, delay_ms, outside_wave)
+    local ending = listed and call('HGET', lanes, lane .. ':at:' .. number) or number
+    opened = open_run(lane .. '.' .. ending, lane, delay_ms, outside_wave)
     number = number + 1
   end
   call('HSET', lanes, lane, number)
@@ -154,6 +156,10 @@ end
 function ops.start_lane(a)
   call('HSET', key('lanes', a.job), a.lane, a.first, a.lane .. ':count', a.count,
     a.lane .. ':free', 0)
+  if a.listed then call('HSET', key('lanes', a.job), a.lane .. ':listed', 1) end
+  for place, ending in ipairs(a.listed or {}) do
+    call('HSET', key('lanes', a.job), a.lane .. ':at:' .. place - 1, ending)
+  end
   for _, delay_ms in ipairs(a.delays_ms) do
     if not open_next(a.job, a.lane, delay_ms) then break end
   end

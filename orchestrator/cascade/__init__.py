@@ -1,0 +1,1 @@
+"""Decides which items of a map a cheaper model may answer. It is pure."""
