@@ -1,11 +1,13 @@
 """A run moves to its next model when waiting costs more than a cold cache, and goes back."""
 
+import random
+
 import pytest
 
-from support.scripts import SONNET, agent, pings_of, prose, steps_of
+from support.scripts import SONNET, SUMMARY, agent, asks_for_summary, pings_of, prose, steps_of
 from support.waiting import events_of, wait_until
-from warmfront import Budget, JobFailed, WebSearch, tool
-from warmfront.simulator import Fault, Reply, ServerCall, ToolCall
+from warmfront import Budget, ContextPolicy, JobFailed, WebSearch, tool
+from warmfront.simulator import Citation, Fault, Reply, ServerCall, ToolCall
 
 FLASH, HAIKU = "gemini-3.8-flash", "claude-haiku-4-5"
 
@@ -14,7 +16,11 @@ FLASH, HAIKU = "gemini-3.8-flash", "claude-haiku-4-5"
 def calm(deployment):
     """The shared deployment, which forgets this test's troubles afterwards."""
     yield deployment
-    db = deployment[1].store.db
+    forget_troubles(deployment[1])
+
+
+def forget_troubles(client):
+    db = client.store.db
     for kind in ("trouble", "backoff", "outage", "pace"):
         for name in db.command("KEYS", f"wf:{kind}*"):
             db.command("DEL", name)
@@ -110,7 +116,7 @@ def test_a_session_goes_back_once_that_pays(client, sim, clock):
     chat.send("Two").result()
     clock.advance(280)
     assert [ping.model for ping in pings_of(sim)] == [SONNET]
-    client.store.db.command("DEL", *client.store.db.command("KEYS", "wf:backoff:*"), "none")
+    forget_troubles(client)  # A back-off runs on the real clock.
     clock.advance(200)
     back = chat.send("Three")
     back.result()
@@ -148,3 +154,44 @@ def test_a_paused_search_is_taken_up_by_the_next_model_that_can_keep_the_caps(ca
     assert client.run(bot, "When?").result().text == "This is a simulated reply."
     assert [call.model for call in sim.calls] == [SONNET, HAIKU]
     assert "tides" in sim.calls[-1].request.text
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_mix_of_server_tools_edits_and_moves_makes_valid_requests(calm, seed):
+    """The fixture fails if the simulator has refused a request."""
+    sim, client = calm
+    dice = random.Random(seed)
+
+    @tool
+    def note() -> str:
+        """A long note."""
+        return prose(2_000, f"n{dice.random()}")
+
+    def script(request):
+        if asks_for_summary(request):
+            return SUMMARY
+        if dice.random() < 0.1 and request.model != HAIKU:
+            return Fault.spend_limit()
+        url = f"https://example.com/{dice.random()}"
+        names = dice.choices(["web_search", "web_fetch", "code_execution"], k=dice.randrange(3))
+        calls = [ServerCall(name, url, prose(dice.randrange(1, 3_000)), url) for name in names]
+        action = dice.choice(["pause", "call", "answer", "answer"])
+        if action == "pause" and calls and request.provider == "anthropic":
+            return Reply(server_calls=calls, stop_reason="pause_turn", thinking="Hm.")
+        if action == "call":
+            return Reply(server_calls=calls, tool_calls=[ToolCall("note")], thinking="Hm.")
+        cited = [Citation("noon", url)] if "web_search" in names else []
+        return Reply("At noon.", server_calls=calls, citations=cited, thinking="Hm.")
+
+    sim.script = script
+    context = ContextPolicy(max_tokens=12_000, min_tokens=0, keep_results=2, history_turns=3)
+    tools = {"tools": [note], "server_tools": ["web_search", "web_fetch", "code_execution"]}
+    bot = agent(fallback=[FLASH, HAIKU], context=context, max_steps=3, **tools)
+    chat = client.session(bot)
+    for turn in range(12):
+        (job := chat.send(f"Question {turn}")).wait()
+        failure = job.snapshot().failure
+        assert failure is None or failure.kind == "max_steps"
+        if turn % 3 == 0:
+            forget_troubles(client)
+    assert events_of(chat, "context.edited") or events_of(chat, "context.compacted")
