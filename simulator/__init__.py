@@ -1,4 +1,4 @@
-"""The Anthropic and Gemini HTTP APIs on loopback: scripted replies, real caching rules, a bill."""
+"""The providers' HTTP APIs on loopback: scripted replies, real caching rules, a bill."""
 
 from warmfront.simulator.core import Call
 from warmfront.simulator.models import Model, Prices

@@ -12,7 +12,7 @@ import msgspec
 
 from warmfront.simulator.api import Api
 from warmfront.simulator.core import Call, Core
-from warmfront.simulator.errors import ApiError
+from warmfront.simulator.errors import ApiError, rejecting_malformed
 from warmfront.simulator.request import Json, Provider, Request
 from warmfront.simulator.script import Fault, Reply
 from warmfront.simulator.server import Exchange
@@ -26,6 +26,7 @@ class Result(NamedTuple):
     outcome: Outcome
     body: msgspec.Raw = msgspec.Raw(b"null")
     """The response or the error, as the live route would have sent it."""
+    status: int = 0
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,14 @@ class Batches:
         self.catch_up()
         return [b for b in reversed(self.all) if b.route.provider == provider and not b.is_deleted]
 
+    def page(self, provider: Provider, after: str | None, limit: str) -> tuple[list[Batch], bool]:
+        """Those that follow the id `after`, and whether more follow them."""
+        batches = self.listed(provider)
+        with rejecting_malformed():
+            start = [batch.id for batch in batches].index(after) + 1 if after else 0
+            end = start + int(limit)
+        return batches[start:end], end < len(batches)
+
     def get(self, provider: Provider, name: str) -> Batch:
         if batch := next((b for b in self.listed(provider) if b.id == name), None):
             return batch
@@ -133,7 +142,8 @@ class Batches:
         finds_cache = self._chance.random() < self.hit_rate
         api = self._apis[route.provider] if finds_cache else route.open_api(view)
         api.serve(exchange)
-        return Result(name, "succeeded" if exchange.status == 200 else "errored", exchange.sent)
+        outcome: Outcome = "succeeded" if exchange.status == 200 else "errored"
+        return Result(name, outcome, exchange.sent, exchange.status)
 
 
 class _InBatch:

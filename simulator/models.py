@@ -43,6 +43,10 @@ class Model:
     storage_price: float | None = None
     min_explicit_tokens: int = 1_024
 
+    # OpenAI. Without breakpoints, a repeated prefix is cached by itself and written free.
+    breakpoints: bool = False
+    has_flex: bool = False
+
     def prices_for(self, prompt_tokens: int) -> Prices:
         if self.long_prices and prompt_tokens > self.long_above:
             return self.long_prices
@@ -76,6 +80,17 @@ def _gemini(
 ) -> Model:
     prices = Prices(input, output, read)
     return Model(prices, 4_096, 1_048_576, 65_536, storage_price=storage, halves_reads=halves_reads)
+
+
+def _gpt(input: float, output: float, read: float, *, has_flex: bool = False) -> Model:
+    def prices(times: float, output_times: float) -> Prices:
+        writes = input * 1.25 * times, input * 2.5 * times
+        return Prices(input * times, output * output_times, read * times, *writes)
+
+    long = prices(2, 1.5)
+    return Model(
+        prices(1, 1), 1_024, 1_050_000, 128_000, long, 272_000, breakpoints=True, has_flex=has_flex
+    )
 
 
 def default_models() -> dict[str, Model]:
@@ -128,13 +143,22 @@ def default_models() -> dict[str, Model]:
             long_above=200_000,
             keeps_thinking=False,
         ),
+        "gpt-6.3-astra": _gpt(8, 40, 0.40),
+        "gpt-6.2-astra": _gpt(8, 40, 0.40),
+        "gpt-6.2-sol": _gpt(2, 10, 0.10),
+        "gpt-6.1-sol": _gpt(2, 10, 0.10),
+        "gpt-6.1-terra": _gpt(1, 5, 0.05, has_flex=True),
+        "gpt-6-luna": _gpt(0.10, 0.50, 0.01, has_flex=True),
+        "gpt-5.4-mini": Model(Prices(0.75, 4.5, 0.075), 1_024, 272_000),
         # Retired names that are served by their successors.
         "gemini-2.5-pro": _gemini(1.5, 7.5, 0.15, 1.0),
         "gemini-2.5-flash": _gemini(0.30, 2.5, 0.03, 1.0),
     }
 
 
-_DECORATION = re.compile(r"^(.*/)?([a-z-]+\.)?(anthropic\.)|^.*/|([-@]\d{8})?(-v\d+(:\d+)?)?$")
+_DECORATION = re.compile(
+    r"^(.*/)?([a-z-]+\.)?(anthropic\.)|^.*/|([-@]\d{8}|-\d{4}-\d\d-\d\d)?(-v\d+(:\d+)?)?$"
+)
 
 
 _REGIONAL = re.compile(r"/locations/(?!global/)|^/model/(?!global\.)[a-z-]+\.anthropic\.")

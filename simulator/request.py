@@ -1,4 +1,4 @@
-"""A request as a script sees it, the same for both providers."""
+"""A request as a script sees it, the same for every provider."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
-Provider = Literal["anthropic", "gemini"]
+Provider = Literal["anthropic", "gemini", "openai", "openai-compatible"]
 
 
 @dataclass(frozen=True)

@@ -41,11 +41,15 @@ class Exchange:
             if not handler.rfile.read(min(MAX_BODY_BYTES, self._size - offset)):
                 break
 
-    def json(self) -> Json:
+    @property
+    def content(self) -> bytes:
         if self._size > MAX_BODY_BYTES:
             raise ApiError(413, "Request exceeds the maximum allowed number of bytes.")
+        return self._body
+
+    def json(self) -> Json:
         try:
-            return _decode_object(self._body)
+            return _decode_object(self.content)
         except ValueError as error:
             raise Rejection(f"The request body is not a valid JSON object: {error}") from error
 

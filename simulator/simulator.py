@@ -1,4 +1,4 @@
-"""The simulator itself: both APIs behind one port."""
+"""The simulator itself: every API behind one port."""
 
 import re
 import time
@@ -13,12 +13,14 @@ from warmfront.simulator.core import Core
 from warmfront.simulator.gemini import batches as gemini_batches
 from warmfront.simulator.gemini.api import ROUTE as GEMINI_ROUTE, GeminiApi
 from warmfront.simulator.gemini.explicit import CachedContent
+from warmfront.simulator.openai import batches as openai_batches
+from warmfront.simulator.openai.api import ROUTE as OPENAI_ROUTE, OpenAIApi
 from warmfront.simulator.script import Script
 from warmfront.simulator.server import Exchange, Server
 
 
 class Simulator(Core):
-    """The Anthropic and Gemini APIs, answering from a script and keeping the bill.
+    """The APIs of Anthropic, Gemini and OpenAI, answering from a script and keeping the bill.
 
     `clock` gives epoch seconds for cache lifetimes and storage. The two delays are real time:
     until a response's first event, and from there to its last. `seed` fixes which of Gemini's
@@ -43,10 +45,14 @@ class Simulator(Core):
         self._claude = ClaudeApi(self)
         self._gemini = GeminiApi(self, seed)
         self.batches = Batches(self, seed)
+        self._openai = OpenAIApi(self)
+        self._openai_batches = openai_batches.OpenAIBatchApi(self, self.batches)
         self._routes: list[tuple[re.Pattern[str], Api]] = [
             (claude_batches.ROUTE, claude_batches.ClaudeBatchApi(self, self.batches)),
             (gemini_batches.ROUTE, gemini_batches.GeminiBatchApi(self, self.batches)),
             (GEMINI_ROUTE, self._gemini),
+            (openai_batches.ROUTE, self._openai_batches),
+            (OPENAI_ROUTE, self._openai),
         ]
 
     def start(self) -> Self:
@@ -81,12 +87,14 @@ class Simulator(Core):
         return f"http://{host}:{self._port}"
 
     def env(self) -> dict[str, str]:
-        """The environment variables that point both SDKs here."""
+        """The environment variables that point the SDKs here."""
         return {
             "ANTHROPIC_BASE_URL": self.url,
             "ANTHROPIC_API_KEY": "simulated",
             "GOOGLE_GEMINI_BASE_URL": self.url,
             "GEMINI_API_KEY": "simulated",
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": "simulated",
         }
 
     @property
@@ -100,9 +108,15 @@ class Simulator(Core):
         """The live explicit caches by name. Deleting one here deletes it on the server."""
         return self._gemini.explicit.live()
 
+    @property
+    def openai_files(self) -> dict[str, bytes]:
+        """The requests and results of batches that have not been deleted."""
+        return self._openai_batches.files
+
     def evict(self) -> None:
         """Drop every cache entry, as a provider may at any time."""
         self._claude.cache.evict()
+        self._openai.cache.evict()
         self._gemini.implicit.evict()
         self._gemini.explicit.evict()
 

@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 def clean_environment(monkeypatch, tmp_path):
     """No test sees the developer's keys, settings or history."""
     for name in os.environ:
-        if name.startswith(("WARMFRONT_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")):
+        if name.startswith(("WARMFRONT_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "OPENAI_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("WARMFRONT_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("WARMFRONT_EMBEDDING_MODEL", "off")

@@ -49,9 +49,9 @@ def demonstrate(
         settings = Settings.load()
         model = Catalogue(settings.models)[name]
         if live:
-            require_key(model.provider, settings)
+            require_key(model, settings)
         _introduce(model, live)
-        if live:
+        if live and any(prices.input or prices.output for prices in model.prices):
             cap_usd = _agreed_cap(model, cap_usd, yes)
         labels = [MAIN] if live else list(POLICIES)
         trials = {label: stack.enter_context(trial(model, live=live)) for label in labels}
@@ -75,7 +75,9 @@ def demonstrate(
 
 def _introduce(model: Model, live: bool) -> None:
     provider = (
-        "The provider is real, and your key pays."
+        f"The model is real, at {model.base_url}."
+        if live and model.base_url
+        else "The provider is real, and your key pays."
         if live
         else "The provider is SIMULATED: replies are scripted, and no key or money is used. "
         "Redis, Celery and the provider's SDK are real."
@@ -134,10 +136,11 @@ def _report(runs: dict[str, Measurement], model: Model) -> None:
 
     baselines = {label: run.usage.usd for label, run in others.items()}
     baselines = baselines or {"no caching": main.usage.usd_without_cache}
-    savings = " and ".join(
-        f"{_compared(main.usage.usd, usd)} with {label}" for label, usd in baselines.items()
-    )
-    terminal.paragraph(f"\nIt cost {savings}.", "bold")
+    if all(baselines.values()):
+        terminal.paragraph(f"\nIt cost {_savings(main.usage.usd, baselines)}.", "bold")
+    else:
+        share = main.usage.cached_share
+        terminal.paragraph(f"\nIt was free, and {share:.0%} of the input was cached.", "bold")
     if others:
         terminal.paragraph(
             "The counts are input tokens. With warm-up, one agent writes a shared prefix to the "
@@ -149,6 +152,10 @@ def _report(runs: dict[str, Measurement], model: Model) -> None:
             "The counts are input tokens. The last column prices them all as uncached."
         )
     terminal.paragraph(f"\nThe manager: {main.verdict}")
+
+
+def _savings(usd: float, baselines: dict[str, float]) -> str:
+    return " and ".join(f"{_compared(usd, base)} with {label}" for label, base in baselines.items())
 
 
 def _compared(usd: float, baseline: float) -> str:

@@ -13,14 +13,16 @@ from warmfront.orchestrator.client.client import Client
 from warmfront.orchestrator.client.job import Job
 from warmfront.orchestrator.demo.desk import INPUTS, desk
 from warmfront.orchestrator.demo.script import script
-from warmfront.shared.catalogue.models import Model
+from warmfront.shared.catalogue.models import Model, ModelOverride
 from warmfront.shared.definitions.policies import CachePolicy
+from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.settings import Settings
 from warmfront.simulator import Model as SimulatedModel, Prices, Simulator
 
 PREFILL_SECONDS = 0.5
 DECODE_SECONDS = 0.8
-_SDKS = {"anthropic": "anthropic", "gemini": "google.genai"}
-_PROVIDER_VARIABLES = ("ANTHROPIC_", "GEMINI_", "GOOGLE_")
+_SDKS = {"anthropic": "anthropic", "gemini": "google.genai", "openai": "openai"}
+_PROVIDER_VARIABLES = ("ANTHROPIC_", "GEMINI_", "GOOGLE_", "OPENAI_")
 _PLATFORM_SETTINGS = ("WARMFRONT_CLAUDE_PLATFORM", "WARMFRONT_BEDROCK_GEOGRAPHY")
 
 
@@ -57,7 +59,13 @@ def trial(
     clock: Callable[[], float] | None = None,
 ) -> Iterator[Trial]:
     # Left to the first call, the import would be timed as a wait for the cache.
-    importlib.import_module(_SDKS[model.provider])
+    if sdk := _SDKS.get(model.provider):
+        try:
+            importlib.import_module(sdk)
+        except ModuleNotFoundError:
+            raise InvalidRequest(
+                f"{model.name} needs the extra: install warmfront[{sdk}]."
+            ) from None
     with ExitStack() as stack:
         simulator = None if live else stack.enter_context(_simulator(model, paced))
         if simulator and clock:
@@ -66,17 +74,28 @@ def trial(
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="warmfront-demo-"))
         # A client takes a copy of the environment when it is made.
         with _environment({**os.environ, **variables}):
-            client = stack.enter_context(Client(home=home, shutdown_seconds=1, clock=clock))
+            models = _served_by(simulator) if simulator else Settings.load().models
+            client = Client(home=home, shutdown_seconds=1, clock=clock, models=models)
+            stack.enter_context(client)
         yield Trial(client, model, simulator)
+
+
+def _served_by(simulator: Simulator) -> dict[str, ModelOverride]:
+    """The user's own models, with every other server replaced by the simulator."""
+    moved = {"base_url": f"{simulator.url}/v1", "api_key_env": None}
+    models = Settings.load().models.items()
+    return {name: one.model_copy(update=moved) if one.base_url else one for name, one in models}
 
 
 def _simulator(model: Model, paced: bool) -> Simulator:
     simulator = Simulator(script, keep_requests=False)
     if paced:
         simulator.prefill_seconds, simulator.decode_seconds = PREFILL_SECONDS, DECODE_SECONDS
-    if model.name not in simulator.models:
-        listed = model.prices[0].model_dump(exclude={"above_tokens"})
-        simulator.models[model.name] = SimulatedModel(Prices(**listed))
+    if (name := model.api_name or model.name) not in simulator.models or model.base_url:
+        prices = Prices(**model.prices[0].model_dump(exclude={"above_tokens"}))
+        simulator.models[name] = SimulatedModel(
+            prices, model.min_cache_tokens, breakpoints=model.markers > 0
+        )
     return simulator
 
 

@@ -114,6 +114,7 @@ _KNOWN: dict[str, Row] = {
     "gemini-3.5-flash-lite": _gemini(1.0),
     "gemini-3.1-flash-lite": _gemini(1.0, batch_read=0.5) | _SAMPLES,
     "gemini-3.1-pro-preview": _gemini(4.5) | _SAMPLES,
+    **openai.KNOWN,
 }
 
 

@@ -90,6 +90,7 @@ class Capabilities(Definition):
     pings: bool = False
     """Whether a call with no output renews the cache."""
     binds_thinking: bool = False
+    calls_tools: bool = True
     deferred_tools: bool = False
     diagnostics: bool = False
     takes_xhigh: bool = False
@@ -200,6 +201,7 @@ class ModelOverride(Definition):
     long_cache_seconds: PositiveInt | None = None
     pings: bool | None = None
     binds_thinking: bool | None = None
+    calls_tools: bool | None = None
     deferred_tools: bool | None = None
     diagnostics: bool | None = None
     takes_xhigh: bool | None = None

@@ -18,6 +18,7 @@ _BEFORE_5_6: dict[str, Any] = {
     "structured_output": True,
     "top_tokens_per_second": 500,
     "media": {"count": 500, "many": 500, "total_bytes": 30_000_000, "refused": ["image/gif"]},
+    "batch": {},
     "small_model": "gpt-6-luna",
 }
 GPT = {
@@ -30,18 +31,19 @@ GPT = {
     "short_cache_seconds": 1_800,
     "long_cache_seconds": 43_200,
 }
+_FLEX = {"flex": {"least_seconds": 900}}
 KNOWN = {
     "gpt-6.3-astra": GPT,
     "gpt-6.2-astra": GPT,
     "gpt-6.2-sol": GPT,
     "gpt-6.1-sol": GPT,
-    "gpt-6.1-terra": GPT,
+    "gpt-6.1-terra": GPT | _FLEX,
     "gpt-6-astra": GPT,
     "gpt-6-sol": GPT,
-    "gpt-6-luna": GPT,
+    "gpt-6-luna": GPT | _FLEX,
     "gpt-5.6-sol": GPT,
-    "gpt-5.6-terra": GPT,
-    "gpt-5.6-luna": GPT,
+    "gpt-5.6-terra": GPT | _FLEX,
+    "gpt-5.6-luna": GPT | _FLEX,
     "gpt-5.5": {**_BEFORE_5_6, "window": 1_000_000},
     "gpt-5.4": {**_BEFORE_5_6, "window": 1_050_000},
     "gpt-5.4-mini": _BEFORE_5_6,

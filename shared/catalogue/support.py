@@ -17,7 +17,8 @@ GEMINI_STOP_SEQUENCES = 5
 def require_all(agents: Iterable[Agent], settings: Settings) -> None:
     """At submit. In a cluster, a model that only the workers know is left to them."""
     for agent in agents:
-        if not (agent.fallback or agent.server_tools or agent.settings.needs):
+        is_own = agent.model in settings.models
+        if not (is_own or agent.fallback or agent.server_tools or agent.settings.needs):
             continue
         catalogue = Catalogue(settings.models, platforms=Platforms(settings.claude_platform))
         for name in agent.models:
@@ -60,6 +61,8 @@ def _problems(agent: Agent, name: str, model: Capabilities) -> Iterator[str]:
             f"tool_choice={settings.tool_choice!r}" if "tool_choice" in s else s for s in lacking
         )
         yield f"{name} does not take {', '.join(shown)}."
+    if not model.calls_tools and (agent.tools or agent.mcp_servers or agent.delegates):
+        yield f"{name} cannot call tools or delegate."
     for tool in agent.server_tools:
         limits = tool.model_dump(exclude_defaults=True)
         if tool.name not in model.server_tools:

@@ -45,7 +45,7 @@ _TRANSPORT_HEADERS = {"host", "connection", "content-length", "content-type", "t
 _MANAGED_FIELDS = {
     *("model", "models", "stream", "streamoptions", "background"),
     *("messages", "contents", "input", "system", "systeminstruction", "instructions", "tools"),
-    *("cachedcontent", "cachecontrol", "previousresponseid", "conversation"),
+    *("cachedcontent", "cachecontrol", "promptcacheoptions", "previousresponseid", "conversation"),
     *("maxtokens", "maxoutputtokens", "maxcompletiontokens", "npredict", "n", "candidatecount"),
     *("speed", "servicetier", "fallbacks", "mcpservers", "compaction", "contextmanagement"),
 }

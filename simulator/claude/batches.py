@@ -59,14 +59,11 @@ class ClaudeBatchApi(ClaudeApi):
         return _described(self._batches.create(route, "msgbatch_", "", items), exchange)
 
     def _list(self, exchange: Exchange) -> Json:
-        batches, after = self._batches.listed("anthropic"), exchange.query.get("after_id")
-        with rejecting_malformed():
-            start = [batch.id for batch in batches].index(after) + 1 if after else 0
-            end = start + int(exchange.query.get("limit", 20))
-        page = batches[start:end]
+        after, limit = exchange.query.get("after_id"), exchange.query.get("limit", "20")
+        page, has_more = self._batches.page("anthropic", after, limit)
         return {
             "data": [_described(batch, exchange) for batch in page],
-            "has_more": end < len(batches),
+            "has_more": has_more,
             "first_id": page[0].id if page else None,
             "last_id": page[-1].id if page else None,
         }

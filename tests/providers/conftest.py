@@ -4,6 +4,7 @@ import google.auth
 import google.auth.credentials
 import pytest
 
+from support.servers import serve_local
 from warmfront import Client
 from warmfront.simulator import Simulator
 
@@ -28,11 +29,12 @@ def _one_deployment(tmp_path_factory):
     with Simulator() as simulator:
         with pytest.MonkeyPatch.context() as patch:
             for name in os.environ:
-                if name.startswith(("WARMFRONT_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")):
+                if name.startswith(("WARMFRONT_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "OPENAI_")):
                     patch.delenv(name)
             for name, value in simulator.env().items():
                 patch.setenv(name, value)
-            client = Client(home=tmp_path_factory.mktemp("home"), shutdown_seconds=2)
+            home, models = tmp_path_factory.mktemp("home"), serve_local(simulator)
+            client = Client(home=home, shutdown_seconds=2, models=models)
         with client:
             yield simulator, client
 

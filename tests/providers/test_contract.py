@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from support import scripts
 from support.pictures import picture
 from support.scripts import calls_to, prose, replies, steps_of
+from support.servers import GPT, LOCAL
 from support.waiting import events_of, wait_until
 from warmfront import (
     Attachment,
@@ -30,7 +31,10 @@ CLAUDE, GEMINI = "claude-sonnet-5-6", "gemini-3.8-flash"
 PNG = picture("chart.png")
 PDF = Attachment(b"%PDF-1.7 /Type /Page", "application/pdf", "filing.pdf")
 _serials = itertools.count()
-both = pytest.mark.parametrize("model", [CLAUDE, GEMINI])
+MODELS = [CLAUDE, GEMINI, GPT, LOCAL]
+every = pytest.mark.parametrize("model", MODELS)
+# Each provider is left once, and entered once.
+ring = pytest.mark.parametrize("models", list(itertools.pairwise([*MODELS, CLAUDE])), ids="-".join)
 
 
 def agent(**fields):
@@ -56,7 +60,7 @@ def page(n: int) -> str:
     return f"page {n}: " + prose(600, f"p{n}")
 
 
-@both
+@every
 def test_text_streams_and_is_billed_with_its_thinking(sim, client, model):
     sim.script = replies(Reply("Grüße, 世界.\nA second line.", thinking=prose(300)))
     job = client.run(agent(model=model), "Hello")
@@ -66,7 +70,7 @@ def test_text_streams_and_is_billed_with_its_thinking(sim, client, model):
     assert result.usage.usd == pytest.approx(sim.calls[0].usd)
 
 
-@both
+@every
 def test_parallel_calls_are_answered_in_order_with_their_thinking(sim, client, model):
     calls = [ToolCall("page", {"n": n}) for n in (2, -1, 1)]
     sim.script = replies(Reply("Reading.", calls, thinking=prose(2000)))
@@ -82,6 +86,7 @@ def test_parallel_calls_are_answered_in_order_with_their_thinking(sim, client, m
     [
         *((CLAUDE, r) for r in ("max_tokens", "pause_turn", "server_timeout")),
         *((GEMINI, r) for r in ("max_tokens", "continuation")),
+        *((model, "max_tokens") for model in (GPT, LOCAL)),
     ],
 )
 def test_a_reply_that_is_cut_off_goes_on(sim, client, model, reason):
@@ -96,7 +101,7 @@ def test_a_reply_that_fills_claudes_window_goes_on_in_a_smaller_prompt(sim, clie
     assert steps_of(sim)[-1].prompt < steps_of(sim)[-2].prompt
 
 
-@both
+@every
 def test_thinking_that_uses_up_the_output_limit_goes_on(sim, client, model):
     sim.script = replies(Reply("Lost", [ToolCall("page", {"n": 1})], thinking=prose(500)))
     job = client.run(agent(model=model, tools=[page], max_tokens=200), "Go")
@@ -111,6 +116,7 @@ def test_thinking_that_uses_up_the_output_limit_goes_on(sim, client, model):
         *((GEMINI, r) for r in ("malformed_function_call", "malformed_response", "other")),
         *((GEMINI, r) for r in ("unexpected_tool_call", "too_many_tool_calls")),
         (GEMINI, "missing_thought_signature"),
+        *((model, "malformed") for model in (GPT, LOCAL)),
     ],
 )
 def test_a_malformed_reply_is_asked_for_again(sim, client, model, reason):
@@ -123,6 +129,8 @@ def test_a_malformed_reply_is_asked_for_again(sim, client, model, reason):
     [
         (CLAUDE, "refusal"),
         *((GEMINI, r) for r in ("safety", "recitation", "prompt_blocked", "a_new_filter")),
+        *((GPT, r) for r in ("refusal", "content_filter")),
+        (LOCAL, "content_filter"),
     ],
 )
 def test_a_refusal_fails_the_turn_and_not_the_session(sim, client, model, reason):
@@ -134,14 +142,14 @@ def test_a_refusal_fails_the_turn_and_not_the_session(sim, client, model, reason
     assert not events_of(chat, "tool.started")
 
 
-@both
+@every
 def test_an_empty_reply_leaves_a_session_usable(sim, client, model):
     sim.script = replies(Reply(""), Reply(" \n"))
     chat = client.session(agent(model=model))
     assert [chat.send("Well?").result().text for _ in range(3)] == ["done"] * 3
 
 
-@both
+@every
 def test_attachments_reach_the_model_from_users_and_tools(sim, client, model):
     sim.script = replies([ToolCall("plot"), ToolCall("say_nothing")])
     schema = {"type": "object"}
@@ -152,7 +160,7 @@ def test_attachments_reach_the_model_from_users_and_tools(sim, client, model):
     assert second.prompt - first.prompt >= 1500
 
 
-@both
+@every
 def test_discovery_leaves_the_tool_list_as_it_was(sim, client, model):
     def use(request):
         if "page" in request.tools:
@@ -169,7 +177,7 @@ def test_discovery_leaves_the_tool_list_as_it_was(sim, client, model):
     assert last.tool_results[0].text.startswith("page 3")
 
 
-@both
+@every
 def test_a_tool_whose_name_begins_with_a_digit(sim, client, model):
     sim.script = replies(lambda request: ToolCall(request.tools[-1]))
     odd = Tool("2fa_code", "", {"type": "object"}, lambda: "042")
@@ -177,7 +185,7 @@ def test_a_tool_whose_name_begins_with_a_digit(sim, client, model):
     assert sim.calls[-1].request.tool_results[0].text == "042"
 
 
-@both
+@every
 def test_a_typed_result_is_corrected(sim, client, model):
     class Verdict(BaseModel):
         score: int
@@ -186,7 +194,7 @@ def test_a_typed_result_is_corrected(sim, client, model):
     assert client.run(agent(model=model, output=Verdict), "Rate").result().data == Verdict(score=7)
 
 
-@both
+@every
 def test_compaction_keeps_a_long_loop_in_its_window(sim, client, model):
     sim.script = replies(*calls_to("page", 40, thinking=prose(50)))
     policy = ContextPolicy(keep_results=4, compaction=Compaction(context_tokens=9_000))
@@ -199,7 +207,7 @@ def test_compaction_keeps_a_long_loop_in_its_window(sim, client, model):
     assert len({call.provider for call in sim.calls}) == 1
 
 
-@both
+@every
 def test_a_wave_pays_once_for_its_shared_input_and_reports_it(sim, client, model):
     reader = agent(model=model)
     steps = [Step(f"s{n}", agent=reader, task=f"{n}: {{{{doc}}}}") for n in range(8)]
@@ -213,7 +221,7 @@ def test_a_wave_pays_once_for_its_shared_input_and_reports_it(sim, client, model
     assert len(report.by_step) == 8 and not report.breaks
 
 
-@both
+@every
 def test_a_budget_stops_a_run_before_it_is_passed(sim, client, model):
     sim.script = replies(*calls_to("page", 60))
     capped = agent(model=model, tools=[page], max_tokens=500, budget=Budget(usd_per_run=0.05))
@@ -222,7 +230,7 @@ def test_a_budget_stops_a_run_before_it_is_passed(sim, client, model):
     assert 0.02 < sum(call.usd for call in sim.calls) <= 0.05
 
 
-@both
+@every
 def test_passing_faults_are_retried_and_no_partial_reply_is_kept(sim, client, model):
     cut = [Fault.mid_stream_error(), Fault.early_close(), Fault.disconnect()]
     refused = [Fault.rate_limit(0.01), Fault.overloaded(), Fault.server_error()]
@@ -235,7 +243,7 @@ def test_passing_faults_are_retried_and_no_partial_reply_is_kept(sim, client, mo
     assert [job.result().usage.usd_estimated > 0 for job in jobs] == [True] * 3 + [False] * 3
 
 
-@both
+@every
 @pytest.mark.parametrize("fault", [Fault.bad_key(), Fault.spend_limit()], ids=lambda f: f.kind)
 def test_a_fault_of_the_account_is_not_retried(sim, client, model, fault):
     sim.script = replies(fault)
@@ -244,18 +252,19 @@ def test_a_fault_of_the_account_is_not_retried(sim, client, model, fault):
     assert failed.value.failure.kind == "credentials"
 
 
-@both
+@every
 def test_a_prompt_that_is_too_long_is_shrunk(sim, client, model):
     sim.script = replies(*calls_to("page", 20), Fault.prompt_too_long())
     assert client.run(agent(model=model, tools=[page]), "Read").result().text == "done"
     assert steps_of(sim)[-1].prompt < steps_of(sim)[-2].prompt
 
 
-@both
+@every
 def test_cancelling_cuts_a_silent_stream_off(sim, client, model):
     def readers():
         def is_reading(frame):
-            sends = frame and frame.f_code.co_qualname in ("Claude.send", "Gemini.send")
+            apis = ("Claude", "Gemini", "Responses", "ChatCompletions")
+            sends = frame and frame.f_code.co_qualname in [f"{api}.send" for api in apis]
             return sends or (frame and is_reading(frame.f_back))
 
         return sum(bool(is_reading(frame)) for frame in sys._current_frames().values())
@@ -281,7 +290,7 @@ def test_one_pipeline_mixes_providers(sim, client):
     assert result.usage.usd == pytest.approx(sum(call.usd for call in sim.calls))
 
 
-@pytest.mark.parametrize("models", [(CLAUDE, GEMINI), (GEMINI, CLAUDE)], ids="-".join)
+@pytest.mark.parametrize("models", list(itertools.permutations(MODELS, 2)), ids="-".join)
 def test_a_session_changes_provider_and_back(sim, client, models):
     round_ = Reply("Looking.", [ToolCall("page", {"n": n}) for n in (1, 2)], thinking=prose(80))
     sim.script = replies(*[round_, Reply("Seen.", thinking=prose(80))] * 3)
@@ -293,7 +302,7 @@ def test_a_session_changes_provider_and_back(sim, client, models):
     assert (shown.count("page 2: "), shown.count("Exactly the same")) == (1, 4)
 
 
-@pytest.mark.parametrize("models", [(CLAUDE, GEMINI), (GEMINI, CLAUDE)], ids="-".join)
+@ring
 def test_a_session_changes_provider_with_a_call_unanswered(sim, client, models):
     running, released = threading.Event(), threading.Event()
     hang = Tool("hang", "", {"type": "object"}, lambda: running.set() or released.wait(60))

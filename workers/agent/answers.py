@@ -20,6 +20,7 @@ from warmfront.shared.records.session_log import Nudged
 from warmfront.shared.text import shorten
 from warmfront.workers.context.view import Progress
 
+JSON_ALONE = "Answer again, with JSON alone.]"
 CONTINUATIONS = 3
 REPEATS_TO_TELL, REPEATS_TO_STOP = 3, 10
 CANDIDATES = 200
@@ -65,7 +66,7 @@ def conclude(progress: Progress, agent: Agent, model: TypeAdapter[Any] | None) -
         return Outcome(text=text, json=valid, citations=progress.citations)
     except (ValueError, RecursionError) as error:
         problem = shorten(str(error), 2_000)
-    correction = f"[That is not valid: {problem}. Answer again, with JSON alone.]"
+    correction = f"[That is not valid: {problem}. {JSON_ALONE}"
     if progress.steps == 0:  # The answer is an earlier attempt's, so it uses up no retry.
         return Nudged("retry", correction)
     if progress.corrections < agent.output_retries:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from warmfront.shared.definitions.agent import schema_of
 from warmfront.shared.definitions.model_settings import ModelSettings
 from warmfront.shared.errors import InvalidRequest
+from warmfront.workers.agent.answers import JSON_ALONE
 from warmfront.workers.agent.cancellation import MissingCode
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.cache.policy.prefixes import shared_prefixes
@@ -44,6 +45,7 @@ def request_of(
         effort=agent.effort,
         settings=_settings_now(session),
         headers=headers_of(session, provider),
+        corrects_json=entries[-1].kind == "nudge" and entries[-1].text.endswith(JSON_ALONE),
         server_tools=session.server_tools,
         **fields,
     )

@@ -63,6 +63,8 @@ class Request:
     """`settings.extra_headers`, with the worker's secrets filled in."""
     output_schema: dict[str, Any] | None = None
     """To enforce. It is as `Provider.enforceable` returned it, and the prompt states it too."""
+    corrects_json: bool = False
+    """Whether it asks again for an answer that did not fit its type, and so needs no tool."""
     server_tools: Sequence[ServerTool] = ()
     container: str = ""
     """The provider's sandbox in which the session's code last ran."""

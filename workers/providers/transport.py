@@ -1,4 +1,4 @@
-"""What both SDKs' HTTP connections need from us."""
+"""What the providers' HTTP connections need from us."""
 
 from __future__ import annotations
 
@@ -12,6 +12,10 @@ from warmfront.workers.providers.base import FaultKind, ProviderFault
 
 CONNECT_SECONDS = 10
 _ABOUT_MEDIA = re.compile(r"\b(images?|pdf|document|media.type|mime.?type)\b", re.IGNORECASE)
+# An open server says so in its own words, whichever protocol it speaks.
+_TOO_LONG = re.compile(
+    r"exceed_context_size|Context size has been exceeded|maximum (?:context|model) length"
+)
 _KINDS: dict[int, FaultKind] = {
     401: "credentials",
     402: "quota",
@@ -46,6 +50,8 @@ def broken(provider: str, error: BaseException) -> ProviderFault:
 
 
 def kind_of(status: int, body: str) -> FaultKind:
+    if _TOO_LONG.search(body):
+        return "too_long"
     if status == 400 and _ABOUT_MEDIA.search(body):
         return "attachment"
     return _KINDS.get(status, "transient" if status >= 500 else "invalid")

@@ -67,7 +67,10 @@ class Services:
             Intervals.of(settings),
         )
         self.stuck_calls = StuckCalls()
-        self.redactor = Redactor(environment, urlsplit(store.db.url).password or "")
+        keys = (environment.get(one.api_key_env or "", "") for one in settings.models.values())
+        self.redactor = Redactor(
+            environment, urlsplit(store.db.url).password or "", *map(str.strip, keys)
+        )
         self.functions = StepFunctions(
             code.functions, store, self.resources, self.stuck_calls, self.redactor
         )
