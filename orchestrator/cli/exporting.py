@@ -86,7 +86,8 @@ def _rows(store: Store, job: Job, only: str | None) -> Iterator[Row]:
         listed = follow(known[root_of(source)], source)
         for index, (given, item) in enumerate(zip(listed, output.items, strict=False)):
             outcome = outcome_row(item.status, item.text, item.data, item.failure)
-            yield {"step": name, "index": index, "input": given, **outcome}
+            model = {"model": item.model} if output.cascade else {}
+            yield {"step": name, "index": index, "input": given, **outcome, **model}
 
 
 def outcome_row(status: str, text: str, data: Any, failure: Failure | None) -> Row:

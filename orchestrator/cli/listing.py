@@ -85,6 +85,9 @@ def show_job(id: str, step: str | None, *, as_json: bool) -> None:
                 terminal.say(f"{name:<10} {fact}")
         terminal.say()
         terminal.show(terminal.steps_table(result.outputs))
+        for name, output in result.outputs.items():
+            if output.cascade:
+                terminal.say(f"\n{name}: {output.cascade.summary}")
         if approvals := job.approvals():
             terminal.say(f"\n{describe_pending(approvals)}")
         elif status == "stopped":

@@ -80,6 +80,7 @@ def job_json(client: Client, job: Job, result: Result) -> dict[str, Any]:
             "citations": step.citations,
             "failure": step.failure,
             "usage": step.usage,
+            **({"cascade": step.cascade} if step.cascade else {}),
         }
         for name, step in result.outputs.items()
     }

@@ -21,8 +21,10 @@ def savings_of(session: OpenSession, answer: Answer) -> Usage:
     tokens, factor = reply.tokens, 1 + reply.surcharge
     if not reply.billed:
         return Usage()
-    if session.run.is_check:
-        # The cheaper model's run has been credited with the plain loop's call.
+    if session.run.is_check or (
+        session.usual_model and view.progress and view.progress.corrections
+    ):
+        # The cheaper model's first answer has been credited with the plain loop's call.
         usd = own.usd(tokens) * factor + own.fees(tokens)
         unsent = own.usd_without_cache(tokens) * factor + own.fees(tokens)
         return Usage(usd_saved_model=-usd, usd_saved_tier=usd - answer.usd, usd_not_sent=-unsent)
