@@ -61,8 +61,9 @@ def main():
     for agreement in (0.995, 0.8):
         usd, same, output = run(options.items, agreement)
         print(
-            f"Agreement {agreement:.1%}: ${usd:.2f}, {alone / usd:.3f} times cheaper, {same:.2%} of "
-            f"answers the same, estimated alone ${output.usage.usd_plain_cached:.2f}, {output.cascade}",
+            f"Agreement {agreement:.1%}: ${usd:.2f}, {alone / usd:.3f} times cheaper, "
+            f"{same:.2%} of answers the same. {output.cascade.summary} "
+            f"The report's estimate of the large model alone: ${output.usage.usd_plain_cached:.2f}",
             flush=True,
         )
     for agreement in (0.8, 0.975, 0.9799, 0.982, 0.99, 0.995):

@@ -61,3 +61,8 @@ def test_deferral_is_credited_net_of_discovery(run):
 
     assert ours.savings["deferral"] == pytest.approx(plain.usd - ours.usd, rel=0.1)
     assert ours.usd_plain_cached == pytest.approx(ours.usd + sum(ours.savings.values()))
+
+
+def test_a_single_call_is_not_compared_with_a_cache_that_nobody_would_read(client):
+    usage = client.run(agent(), prose(5000)).result().usage
+    assert usage.usd_plain_cached == pytest.approx(usage.usd, rel=0.001)

@@ -6,6 +6,9 @@ mechanism added each time. So the differences add up to the whole.
 
 from __future__ import annotations
 
+import math
+from functools import partial
+
 from warmfront.shared import plain_loop
 from warmfront.shared.definitions.tools import DISCOVER, RECALL
 from warmfront.shared.records.messages import ToolCall
@@ -33,6 +36,10 @@ def savings_of(session: OpenSession, answer: Answer) -> Usage:
     # Only a call itself shows whether other sessions keep its prefix warm.
     prefix = min(tokens.prompt, view.head.tokens * view.scale)
     shared = max(0 if last else tokens.read, prefix if tokens.read or session.run.item else 0)
+    agent, is_last_turn = session.agent, session.run.follow_up in ("nothing", "prefix")
+    is_one_call = is_last_turn and not (last or agent.tools or agent.mcp_servers or agent.delegates)
+    marked = max(prefix, tokens.read + tokens.written) if is_one_call else math.inf
+    cached_usd = partial(plain_loop.cached_usd, model, marked=marked)
 
     def extra(omitted: Omitted, *, tools: bool) -> float:
         return view.scale * (omitted.history + tools * (view.head.withheld + omitted.tools))
@@ -42,9 +49,9 @@ def savings_of(session: OpenSession, answer: Answer) -> Usage:
         if last and is_warm:
             warm = last.tokens.prompt + extra(view.omitted_at_call, tools=tools)
         prompt = tokens.prompt + extra(view.omitted, tools=tools)
-        usd = plain_loop.cached_usd(model, prompt, warm, tokens.output)
+        usd = cached_usd(prompt, warm, tokens.output)
         # Of a call that is not made, only the writes count: the next one takes them as done.
-        return usd if is_made else usd - plain_loop.cached_usd(model, prompt, prompt, tokens.output)
+        return usd if is_made else usd - cached_usd(prompt, prompt, tokens.output)
 
     # A plain loop makes no call to fetch what it never left out.
     calls = [block for block in reply.blocks if isinstance(block, ToolCall)]
@@ -55,7 +62,7 @@ def savings_of(session: OpenSession, answer: Answer) -> Usage:
     whole = plain(tools=True, is_made=is_work)
     deferred = plain(tools=False, is_made=is_work or DISCOVER in names)
     kept = last.tokens.prompt if last and not view.edited_since_call else tokens.read
-    edited = plain_loop.cached_usd(model, tokens.prompt, kept if is_warm else shared, tokens.output)
+    edited = cached_usd(tokens.prompt, kept if is_warm else shared, tokens.output)
     listed, paid = model.usd(tokens), own.usd(tokens)
     everything = tokens.prompt + extra(view.omitted, tools=True)
     uncached = plain_loop.uncached_usd(model, everything, tokens.output) * is_work
