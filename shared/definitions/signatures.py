@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
-from warmfront.shared.definitions.context import context_parameter
+from warmfront.shared.definitions.context import ContextParameter, context_parameter
 from warmfront.shared.errors import InvalidRequest
 
 
@@ -58,7 +58,7 @@ def describe_function(function: Callable[..., Any]) -> dict[str, Any]:
             raise BadArguments("; ".join(problems)) from None
         return function(**(converted | unconverted | bound))
 
-    vars(call)["as_written"] = function
+    vars(call).update(as_written=function, context_parameter=context)
     call.__qualname__ = getattr(described, "__qualname__", type(described).__qualname__)
     schema = converter.json_schema(schema_generator=_WithoutTitles)
     docstring = docstring_parser.parse(inspect.getdoc(described) or "")
@@ -79,6 +79,14 @@ def describe_function(function: Callable[..., Any]) -> dict[str, Any]:
 def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
     """Without our conversion of arguments, and with the user's own decorators."""
     return getattr(function, "as_written", function)
+
+
+def context_parameter_of(function: Callable[..., Any]) -> ContextParameter | None:
+    """Of a tool's function. Reading annotations is slow, so ours remember it."""
+    if hasattr(function, "as_written"):
+        found: ContextParameter | None = vars(function)["context_parameter"]
+        return found
+    return context_parameter(function)
 
 
 def _parts_of(function: Callable[..., Any]) -> tuple[dict[str, Any], Callable[..., Any]]:

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from warmfront.shared.definitions.context import RunContext, context_parameter
-from warmfront.shared.definitions.signatures import BadArguments, as_written
+from warmfront.shared.definitions.context import RunContext
+from warmfront.shared.definitions.signatures import BadArguments, context_parameter_of
 from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.records.messages import ToolCall
@@ -86,7 +86,7 @@ class Invocation:
         try:
             # A copy, so that a tool which changes its arguments cannot change the prompt.
             arguments = copy.deepcopy(self.call.input)
-            if parameter := context_parameter(as_written(self._function)):
+            if parameter := context_parameter_of(self._function):
                 arguments[parameter.name] = parameter.value(self._context())
             value = self._function(**arguments)
             if inspect.iscoroutine(value):
