@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import logging
 import random
+import time
 import traceback
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import structs
@@ -14,7 +17,7 @@ from warmfront.shared.errors import Failure, StoreUnavailable, WarmfrontError
 from warmfront.shared.records.jobs import Outcome
 from warmfront.shared.redaction import Redactor
 from warmfront.shared.store import ledger
-from warmfront.shared.store.connection import Op
+from warmfront.shared.store.connection import Op, Ticket
 from warmfront.shared.store.runs import Lease
 from warmfront.shared.text import shorten, well_formed
 from warmfront.workers.agent.cancellation import Control, Halt, LeaseLost, MissingCode, Pause
@@ -23,34 +26,66 @@ from warmfront.workers.runtime.services import Services
 from warmfront.workers.runtime.wiring import build_loop, build_meter, open_session
 
 LONGEST_RETRY_SECONDS = 30
+RUNS_PER_TASK = 25
+"""After these the broker chooses a worker again, so that a new one gets its share."""
+BUSY_SECONDS = 0.1
 
 logger = logging.getLogger("warmfront")
 
 
 def execute_run(services: Services, run_id: str, *, in_chord: bool) -> dict[str, Any]:
-    """Returns what Flower shows: ids and figures, never content. Failures are values."""
+    """Returns what Flower shows: ids and figures, never content. Failures are values.
+
+    A task goes on with its map's next items, since the broker costs a third as much as an item.
+    """
+    began, totals, following = time.monotonic(), Counter[str](), [run_id]
+
+    def may_go_on() -> bool:
+        # With every thread busy, other tasks may be waiting for this one's.
+        has_idle_threads = services.heartbeat.load < services.settings.concurrency
+        is_spared = has_idle_threads or time.monotonic() - began < BUSY_SECONDS
+        return is_spared and totals["runs"] < RUNS_PER_TASK - 1 and not services.draining.is_set()
+
+    while following:
+        result, following = _execute(services, following[0], in_chord, may_go_on)
+        totals.update(runs=1, tokens=result.get("tokens", 0), usd=result.get("usd", 0))
+    return {**result, **totals, "usd": round(totals["usd"], 6)} if totals["runs"] > 1 else result
+
+
+def _execute(
+    services: Services, run_id: str, in_chord: bool, may_go_on: Callable[[], bool]
+) -> tuple[dict[str, Any], list[str]]:
+    """With the item that this one's end made due, if the task is to run that too."""
     store = services.store
     try:
         lease = store.runs.claim(run_id, services.queue)
         if lease is None:
             logger.info("Run %s is not due here; its task was a duplicate", run_id)
-            return {"run": run_id, "state": "duplicate"}
+            return {"run": run_id, "state": "duplicate"}, []
         with services.heartbeat.holding(
             Control(lease, draining=services.draining.is_set)
         ) as control:
             with run_span(services.settings, lease.run) as span:
                 state, ops = _attempt(services, lease, control, in_chord)
                 span.ended_as(state)
-            spent = store.commit(store.ledger.read_run(run_id), *ops)[0]
+            (spent, *_), due = store.db.run_holding_tickets(store.ledger.read_run(run_id), *ops)
+            goes_on = state == "succeeded" and lease.run.item is not None and may_go_on()
+            kept = [ticket for ticket in due if goes_on and _is_next_item(run_id, ticket)][:1]
+            store.db.dispatch([ticket for ticket in due if ticket not in kept])
     except StoreUnavailable as error:
         logger.error("Run %s is left for another worker: %s", run_id, error)
-        return {"run": run_id, "state": "interrupted"}
+        return {"run": run_id, "state": "interrupted"}, []
     run, usage = lease.run, ledger.total(ledger.listed(spent))
     figures = {"tokens": usage.prompt + usage.output, "usd": round(usage.usd, 6)}
     place = {"job": run.job, "step": run.step, "agent": run.agent_name}
     context = {**place, "session": run.session, **figures}
     logger.info("Run %s: %s", state, run.label, extra=context)
-    return {**place, "state": state, **figures}
+    return {**place, "state": state, **figures}, [ticket.id for ticket in kept]
+
+
+def _is_next_item(run_id: str, ticket: Ticket) -> bool:
+    is_sibling = ticket.id.rpartition(".")[0] == run_id.rpartition(".")[0]
+    return is_sibling and not ticket.delay_seconds
 
 
 def _attempt(

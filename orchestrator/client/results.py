@@ -151,9 +151,8 @@ def _value(outcome: Outcome | None, item: Item) -> Any:
 
 
 def _loop_result(loop: StepResult, members: dict[str, StepResult]) -> StepResult:
-    usage = sum((member.usage for member in members.values()), Usage())
     if loop.status != "succeeded":
-        return replace(loop, usage=usage)
+        return loop
     values = {
         name: member.data
         if member.data is not None or member.status != "succeeded"
@@ -161,7 +160,7 @@ def _loop_result(loop: StepResult, members: dict[str, StepResult]) -> StepResult
         for name, member in members.items()
     }
     data = {**values, "rounds": loop.rounds, "ended_by": loop.ended_by}
-    return replace(loop, usage=usage, text=as_text(to_jsonable_python(data)), data=data)
+    return replace(loop, text=as_text(to_jsonable_python(data)), data=data)
 
 
 def item_of(outcome: Outcome | None, model: TypeAdapter[Any] | None, is_over: bool = True) -> Item:
