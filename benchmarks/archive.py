@@ -107,7 +107,7 @@ class Copies:
         move_everything(client)
         with client.store.link.reading() as sql:
             [row] = read_parts(sql, [f"job:{job.id}"], [HEAD])
-        self._client, self._id, self._packed = client, job.id, pack(Part.of(row.data))
+        self._id, self._packed = job.id, pack(Part.of(row.data))
 
     def _copy(self, number: int) -> tuple[str, Part, dict[str, int]]:
         id, moment = os.urandom(10).hex(), int(self._ended) - 10 * (number + 1)
@@ -119,7 +119,7 @@ class Copies:
         lists += [f"tenant={tenant}", f"label=env={env}"]
         return f"job:{id}", unpack(packed, Part), dict.fromkeys(lists, moment)
 
-    def to_redis(self, numbers: range) -> None:
+    def to_redis(self, client: Client, numbers: range) -> None:
         for start in range(0, len(numbers), AT_ONCE // 10):
             ops = []
             for subject, part, places in map(self._copy, numbers[start : start + AT_ONCE // 10]):
@@ -128,11 +128,11 @@ class Copies:
                     op("put_keys", keys=keys),
                     op("end_restore", subject=subject, places=places),
                 ]
-            self._client.store.commit(*ops)
+            client.store.commit(*ops)
 
-    def to_sql(self, numbers: range) -> None:
+    def to_sql(self, client: Client, numbers: range) -> None:
         for start in range(0, len(numbers), AT_ONCE):
-            with self._client.store.link.writing() as write:
+            with client.store.link.writing() as write:
                 writer = Writer(write.sql, write.version)
                 for subject, part, places in map(self._copy, numbers[start : start + AT_ONCE]):
                     writer.add(subject, places, (), marked=False)
@@ -144,9 +144,8 @@ def cold_start(jobs: int) -> Figures:
     """As a script leaves it: the newest stay in the private Redis, as far as they fit."""
     with Client() as client:
         copies = Copies(client)
-    with Client() as client:
-        copies._client = client
-        copies.to_redis(range(jobs - client.store.jobs.count()))
+    with Client() as client:  # With no worker, which would move them as they come.
+        copies.to_redis(client, range(jobs - client.store.jobs.count()))
         time.sleep(2)
         began, cpu = time.perf_counter(), time.process_time()
         client.run_due()
@@ -156,15 +155,20 @@ def cold_start(jobs: int) -> Figures:
     yield "Moving", f"{moved / seconds:,.0f} jobs a second, {cpu / moved * 1000:.2f} ms of CPU each"
     for offset in (0, live):
         words = [sys.executable, "-m", "warmfront", "jobs", "--offset", str(offset)]
+        cpu = sum(os.times()[2:4])
         seconds = median_seconds(partial(subprocess.run, words, capture_output=True, check=True), 5)
+        cpu = (sum(os.times()[2:4]) - cpu) / 5
         which = "archived ones" if offset else f"the newest {live:,} in Redis"
-        yield f"`warmfront jobs` from cold, {jobs:,} jobs, {which}", f"{seconds:.2f} s"
+        yield (
+            f"`warmfront jobs` from cold, {jobs:,} jobs, {which}",
+            f"{seconds:.2f} s, {cpu:.2f} s of CPU",
+        )
 
 
 def lists_and_pages(jobs: int) -> Figures:
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with Client() as client, running(client.store) as url:
-        Copies(client).to_sql(range(client.store.jobs.count(), jobs))
+        Copies(client).to_sql(client, range(client.store.jobs.count(), jobs))
         [old] = client.jobs(limit=1, offset=jobs // 2)
         [(moment, _)] = [next(client.store.lists.newest([f"tenant={old.spec.tenant}"], None, 1))]
         both = {"tenant": "tenant-001", "labels": {"env": "prod"}}

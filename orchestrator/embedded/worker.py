@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING
@@ -15,13 +17,14 @@ from warmfront.orchestrator.pipeline.plan import cast_of
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.mcp import McpServer
 from warmfront.shared.definitions.pipeline import AnyStep, Pipeline
-from warmfront.shared.errors import ArchiveUnavailable, InvalidRequest
+from warmfront.shared.errors import ArchiveUnavailable, InvalidRequest, StoreUnavailable
 from warmfront.shared.store.mover import Policy
 
 if TYPE_CHECKING:
     from warmfront.orchestrator.worker import Worker
 
 FIRST_PRUNE = 256
+LAST_MOVE_SECONDS = 5
 
 
 class Embedded:
@@ -83,8 +86,8 @@ class Embedded:
     def run_due(self) -> None:
         if self._worker:
             self._worker.maintenance.run_due()
-        elif self._backend.store.archive:
-            self._backend.store.mover.move_due(Policy.of(self._backend.settings))
+        else:
+            self._archive(math.inf)
 
     def close(self) -> None:
         # A forked child runs the parent's exit hooks.
@@ -94,6 +97,16 @@ class Embedded:
         if self._worker:
             ending = sys.exception() or getattr(sys, "last_value", None)
             self._worker.stop(at_once=isinstance(ending, KeyboardInterrupt))
+            # Whatever a script leaves in Redis, the next one has to load.
+            if not isinstance(ending, KeyboardInterrupt):
+                with contextlib.suppress(StoreUnavailable):
+                    self._archive(LAST_MOVE_SECONDS)
+
+    def _archive(self, seconds: float) -> None:
+        store, deadline = self._backend.store, time.monotonic() + seconds
+        if store.archive:
+            policy = Policy.of(self._backend.settings)
+            store.mover.move_due(policy, lambda: time.monotonic() > deadline)
 
     def _adopt_what_is_free(self) -> None:
         jobs, queue = self._backend.store.jobs, self._backend.queue

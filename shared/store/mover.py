@@ -12,6 +12,7 @@ import msgpack
 from warmfront.shared.records.jobs import JobSpec
 from warmfront.shared.settings import Settings
 from warmfront.shared.store.connection import Connection, milliseconds, op, unpack
+from warmfront.shared.store.events import Events
 from warmfront.shared.store.history import History
 from warmfront.shared.store.jobs import request_digest
 from warmfront.shared.store.keys import JOB_KINDS, PREFIX, RUN_KINDS, SESSION_KINDS, key
@@ -32,7 +33,7 @@ FORKS_AT_ONCE = 10
 TRANSACTION_SECONDS = 1.0
 SHORT_SHARE = 0.5
 """Of Redis's maxmemory. Past it, the oldest move without waiting for their time."""
-EMBEDDED_BYTES = 32_000_000
+EMBEDDED_BYTES = 16_000_000
 """The private Redis loads all that it holds whenever it starts."""
 PRESSED_SECONDS = {"job": 0, "session": 5}
 
@@ -63,15 +64,18 @@ class Mover:
             moved = 0
             for index in INDEXES:
                 moved += self._move_oldest(index, policy.after_seconds, is_stopped)
-            for index in INDEXES if self._is_short_of_memory(policy) else ():
-                after = min(policy.after_seconds, PRESSED_SECONDS[kind_listed_in(index)])
-                moved += self._move_oldest(
-                    index, after, lambda: is_stopped() or not self._is_short_of_memory(policy)
-                )
+            moved += self._make_room(policy, lambda: is_stopped() or not self._is_short(policy))
             self._clear_leftovers()
             return moved
 
-    def _is_short_of_memory(self, policy: Policy) -> bool:
+    def _make_room(self, policy: Policy, is_enough: Callable[[], bool]) -> int:
+        if is_enough():
+            return 0
+        Events(self._db).pack_ended(after_ms=0)
+        waits = {index: PRESSED_SECONDS[kind_listed_in(index)] for index in INDEXES}
+        return sum(self._move_oldest(index, after, is_enough) for index, after in waits.items())
+
+    def _is_short(self, policy: Policy) -> bool:
         facts = self._db.server_info()
         most = facts.get("maxmemory", 0) * SHORT_SHARE or (policy.is_embedded and EMBEDDED_BYTES)
         return bool(most and facts.get("used_memory", 0) > most)
@@ -84,6 +88,8 @@ class Mover:
         while not is_enough():
             seen, due = self._db.one("due_to_move", offset=offset, limit=AT_ONCE, **wanted)
             tried, gone = self._move([one.decode() for one in due], after) if due else (0, 0)
+            if gone:
+                self._clear_leftovers()
             if seen < AT_ONCE and tried == len(due):
                 return moved + gone
             moved, offset = moved + gone, offset + (tried if tried < len(due) else seen) - gone

@@ -164,6 +164,19 @@ def test_the_oldest_move_early_when_memory_is_short(client, monkeypatch):
     assert [job.result(0).text for job in jobs] == texts
 
 
+def test_a_script_leaves_little_for_the_next_to_load(open_client, monkeypatch):
+    monkeypatch.setattr("warmfront.shared.store.mover.EMBEDDED_BYTES", 1)
+    monkeypatch.setattr("warmfront.shared.store.mover.AT_ONCE", 1)
+    each = Step("each", agent=agent(), task="{{item}}", map_over="items")
+    with open_client() as client:
+        job = client.submit(Pipeline(name="map", steps=[each]), {"items": list(range(210))})
+        result = job.result(60)
+
+    client = open_client()
+    assert not client.store.db.client.keys("wf:run*")
+    assert client.job(job.id).result(0) == result
+
+
 def test_an_archived_chat_is_still_kept_warm(open_client, clock, sim):
     client = open_client(archive_after_seconds=0)
     chat = client.session(agent(instructions=prose(20_000), cache=CachePolicy(ttl="5m")))

@@ -73,3 +73,17 @@ def test_lists_and_counts_are_right_however_the_jobs_are_spread(database, client
                 assert store.lists.page(indexes, 4, offset) == ids[offset : offset + 4]
     move(client)
     assert [store.lists.page(indexes, 100) for indexes in filters] == expected
+
+
+def test_marks_stay_small_and_exact_as_they_grow(client):
+    db, history = client.store.db, client.store.history
+    client.store.link.catch_up()
+    subjects = [f"session:{n}" for n in range(10_000)]
+    for _ in range(2):
+        db.one("mark_archived", subjects=subjects)
+    db.one("give_up_restoring", subject=subjects[-1])
+
+    sets = db.client.keys(key("archived", "*"))
+    assert {db.client.object("encoding", name) for name in sets} == {b"intset"}
+    assert sum(map(db.client.scard, sets)) == len(subjects) - 1
+    assert [history.knows_id(s) for s in (subjects[0], *subjects[-2:])] == [True, True, False]

@@ -58,8 +58,7 @@ def build_meter(
     services: Services, assignment: Assignment, session: OpenSession, control: Control
 ) -> Meter:
     run, job, store, settings = assignment.run, assignment.job, services.store, services.settings
-    whose = (job.tenant, job.name if job.kind == "pipeline" else None, job.labels)
-    payer = Payer(run.job, run.step, run.id, run.session, run.agent_name, *whose)
+    payer = Payer.of(run, job)
     scopes = scopes_of(run, session.agent, job, assignment.budget, settings.budget)
     retries = Retries(store, settings, control, in_pipeline=job.kind == "pipeline")
     return Meter(

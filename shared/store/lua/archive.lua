@@ -33,7 +33,7 @@ end
 local function has_call_in_flight(job)
   local tokens, usd = unpack(call('HMGET', key('job', job), 'held_tokens', 'held_usd'))
   if exists(key('job-batches', job)) then return true end
-  return (tokens or '0') ~= '0' or (usd or '0') ~= '0'
+  return (tonumber(tokens) or 0) > 0 or (tonumber(usd) or 0) > 0
 end
 
 -- False while it is in use.
@@ -148,7 +148,7 @@ end
 function ops.remove_moved(a)
   local kind, id = kind_and_id(a.subject)
   if not last_used(a.subject) or fingerprint(a.subject) ~= a.fingerprint then return false end
-  if a.marked then mark('SADD', a.subject) end
+  if a.marked then add_mark(a.subject) end
   raise_horizon(tonumber(call('ZSCORE', key('index', kind == 'job' and 'all' or 'sessions'), id)))
   call('SREM', copied_key(a.subject), a.subject)
   if kind == 'job' then

@@ -28,11 +28,21 @@ local function copied_key(subject)
 end
 
 -- Redis remembers each archived id that a user may use again, so new work never needs the
--- database. A mark is 64 bits of a hash, and a small set of numbers keeps it in 8 bytes.
+-- database. A mark is part of a hash, in one of the sets that the start of that hash names: the
+-- first with room, since Redis keeps a set of up to 512 numbers in 8 bytes each.
 local function mark(command, subject)
   local hash = redis.sha1hex(subject)
-  local number = string.format('%.0f', tonumber(string.sub(hash, 4, 16), 16))
-  return call(command, key('archived', string.sub(hash, 1, 3)), number) == 1
+  local number = string.format('%.0f', tonumber(string.sub(hash, 6, 18), 16))
+  for digits = 1, 5 do
+    local name = key('archived', string.sub(hash, 1, digits))
+    local is_full = command == 'SADD' and digits < 5 and call('SCARD', name) >= 512
+    if not is_full and call(command, name, number) == 1 then return true end
+  end
+  return false
+end
+
+local function add_mark(subject)
+  if not mark('SISMEMBER', subject) then mark('SADD', subject) end
 end
 
 local function is_being_erased(subject)
@@ -93,5 +103,5 @@ function ops.knows_id(a)
 end
 
 function ops.mark_archived(a)
-  for _, subject in ipairs(a.subjects) do mark('SADD', subject) end
+  for _, subject in ipairs(a.subjects) do add_mark(subject) end
 end
