@@ -13,6 +13,7 @@ from rich.live import Live
 from rich.text import Text
 
 from warmfront.orchestrator.cli import terminal
+from warmfront.orchestrator.cli.due import describe_batches
 from warmfront.orchestrator.pipeline.kinds import KINDS
 from warmfront.orchestrator.pipeline.state import status_of
 from warmfront.shared.records.events import Event
@@ -22,7 +23,8 @@ from warmfront.shared.store import Store, ledger
 
 REDRAW_SECONDS = 0.12
 LOG_COUNT_SECONDS = 5
-LINES_AROUND_TABLE = 7
+BATCHES_SECONDS = 1
+LINES_AROUND_TABLE = 8
 _ACTIVITIES = {
     "run.started": "calling the model",
     "tool.completed": "calling the model",
@@ -67,11 +69,12 @@ class Progress:
         self._store, self._job = store, job
         self._activities: dict[str, _Activity] = defaultdict(_Activity)
         self._after = "0"
-        self._logged: dict[str, tuple[str, float]] = {}
+        self._logged: dict[str, tuple[str, str, float]] = {}
         self._live: Live | None = None
         self._is_shown = False
         self._drawn_at = 0.0
         self._began = time.monotonic()
+        self._batched, self._batched_at = "", 0.0
         self.record = store.jobs.get(job)
 
     @contextmanager
@@ -100,6 +103,7 @@ class Progress:
         due = not events or time.monotonic() >= self._drawn_at + REDRAW_SECONDS
         if due and self._is_shown:
             self._drawn_at = time.monotonic()
+            self._look_at_batches()
             if self._live:
                 self._live.update(self._table(self._live.console.height), refresh=True)
             else:
@@ -110,6 +114,14 @@ class Progress:
         """A line that stays above the table."""
         screen = self._live.console if self._live else terminal.console(stderr=True)
         screen.print(Text(terminal.inert(message), "yellow"), soft_wrap=True)
+
+    def _look_at_batches(self) -> None:
+        seconds = BATCHES_SECONDS if self._live else LOG_COUNT_SECONDS
+        if self.record.spec.due and self._drawn_at >= self._batched_at + seconds:
+            before, self._batched_at = self._batched, self._drawn_at
+            self._batched = describe_batches(self._store.batches.of_job(self._job))
+            if not self._live and self._batched not in (before, ""):
+                terminal.note(f"{self._drawn_at - self._began:6.1f} s  {self._batched}")
 
     def _rows(self) -> list[tuple[str, str, str, Usage]]:
         record, rows = self.record, []
@@ -160,15 +172,16 @@ class Progress:
             column.min_width = width
         grid.columns[2].max_width = 26
         total = terminal.usage_line(ledger.total(self.record.spending))
-        return Group("", grid, Text(f"{time.monotonic() - self._began:.0f} s, {total}", "dim"))
+        footer = f"{time.monotonic() - self._began:.0f} s, {total}\n{self._batched}".strip()
+        return Group("", grid, Text(footer, "dim"))
 
     def _log(self) -> None:
         for name, status, doing, _ in self._rows():
-            before, at = self._logged.get(name, ("pending", 0.0))
+            before, counted, at = self._logged.get(name, ("pending", "", 0.0))
             count = doing if doing[:1].isdigit() else ""
             is_due = count and status == "running" and self._drawn_at > at + LOG_COUNT_SECONDS
-            if status != before or is_due:
-                self._logged[name] = status, self._drawn_at
+            if status != before or (is_due and count != counted):
+                self._logged[name] = status, count, self._drawn_at
                 terminal.note(
                     f"{self._drawn_at - self._began:6.1f} s  {name}: {status} {count}".rstrip()
                 )

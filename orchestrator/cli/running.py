@@ -72,12 +72,19 @@ def validate(
     inputs: options.Inputs = None,
     inputs_file: options.InputsFile = None,
     apps: options.Apps = None,
+    within: options.Within = None,
+    output_tokens: Annotated[
+        int | None, typer.Option(min=0, help="The length of an answer, for the estimate.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Check a file and its inputs, without calling a model."""
+    """Check a file and its inputs, and estimate the bill, without calling a model."""
     from warmfront.orchestrator.cli.validating import report_on
 
-    raise typer.Exit(report_on(file, apps or [], inputs or [], inputs_file, as_json=as_json))
+    stated = {"finish_within_seconds": options.seconds_in(within), "output_tokens": output_tokens}
+    raise typer.Exit(
+        report_on(file, apps or [], inputs or [], inputs_file, stated, as_json=as_json)
+    )
 
 
 @app.command()

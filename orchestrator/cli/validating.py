@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from warmfront.orchestrator.cli import terminal
+from warmfront.orchestrator.cli.due import show_estimate
 from warmfront.orchestrator.cli.exits import Exit
+from warmfront.orchestrator.estimate.bill import estimate
 from warmfront.orchestrator.graph.order import Graph
 from warmfront.orchestrator.loaders.definitions import Loaded, read_definition
 from warmfront.orchestrator.loaders.fitting import fit, inputs_of
@@ -28,6 +30,7 @@ def report_on(
     apps: Sequence[str],
     assignments: Sequence[str],
     inputs_file: Path | None,
+    estimating: Mapping[str, Any],
     *,
     as_json: bool,
 ) -> Exit:
@@ -44,13 +47,18 @@ def report_on(
             ]
             terminal.say_json({"valid": False, "mistakes": found})
         raise
-    definition = loaded.definition
+    definition, bill = loaded.definition, None
+    if not isinstance(definition, Agent) and (inputs or not inputs_of(definition)):
+        try:
+            bill = estimate(definition, inputs, estimating, Settings.load())
+        except InvalidRequest as error:  # A model's prices may be known only to the workers.
+            terminal.note(f"There is no estimate. {error}")
     if as_json:
         dumped = definition.model_dump(mode="json", exclude_defaults=True)
         shown = documents.decode(
             documents.Encoder("the inputs").encode(inputs), documents.described
         )
-        terminal.say_json({"valid": True, "definition": dumped, "inputs": shown})
+        terminal.say_json({"valid": True, "definition": dumped, "inputs": shown, "estimate": bill})
     elif isinstance(definition, Agent):
         tools = terminal.counted(len(definition.tools), "tool")
         terminal.say(f"Agent {definition.name} is valid: {definition.model}, with {tools}.")
@@ -62,6 +70,8 @@ def report_on(
         for name in inputs_of(definition):
             if name not in inputs:
                 terminal.say(f"It needs the input {name}.{did_you_mean(name, steps)}")
+        if bill:
+            show_estimate(bill)
     return Exit.OK
 
 

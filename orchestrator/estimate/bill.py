@@ -165,15 +165,18 @@ class Estimator:
         learned, stated = self.learned(agent.name, agent.model), self.options.batch_hit_rate
         limit = self.settings.rate_limits.get(model.name)
         speed = timing.speed(model, work, learned.call_seconds, limit.by_unit if limit else {})
-        seconds = speed.seconds_for(self._outlook.extents[name].runs, schedule.rounds, schedule)
+        runs = self._outlook.extents[name].runs
+        slack = speed.slack(self._due, 0, runs, schedule.rounds, schedule)
         cautious = prices.batch_hit_rate(learned.hits, learned.lookups)
         quoted = prices.quote(model, agent.cache, work, cautious)
         is_plain = not (agent.server_tools or agent.settings.extra_headers)
-        slack = timing.slack(self._due, 0, seconds)
         choice = choose(model, quoted, slack, {} if is_plain else {"batch": "request"})
         if agent.server_tools or agent.mcp_servers:
             self._assume(f"What the server tools and MCP servers of {agent.name} add is left out.")
         usd = quoted.usd[choice.tier]
+        if choice.tier == "flex":
+            usd += (quoted.usd["live"] - usd) * (1 - slack.flex_share)
+            self._assume("A flex call takes 5 minutes. What it does not get through is sent live.")
         if choice.tier == "batch":
             self._assume("Each batch ends in time. What does not is sent live, at the full price.")
         if choice.tier == "batch" and quoted.batch_ttl:

@@ -47,7 +47,7 @@ holds, can reach another's keys.
     batch-calls:ID, batch-lines:ID, batch-steps:ID    its calls; their requests; their counts
     gathering:GROUP, job-batches:ID    the batch that such calls join; those that hold a job's calls
     tier-waits              runs that wait for flex, or for room in a batch, by the client's clock
-    tier-stats:ENDPOINT, tier-rounds:AGENT, tier-company:HASH    what the choice of a tier rests on
+    batch-hits:MODEL, batch-refused:ENDPOINT, tier-rounds:AGENT, tier-company:HASH    for the choice
     tiers-told:ID           the choices that a job has reported
     count:NAME              counters for metrics
     spending, spending:PAGE   the pages of hourly spending that are in Redis; each one's lines

@@ -36,5 +36,9 @@ def choose(model: Model, prices: Quote, slack: Slack, barred: Mapping[TierName, 
     if model.flex and slack.flex < model.flex.least_seconds:
         out["flex"] = "no_time"
     ranked = sorted((tier for tier in _ORDER if tier in prices.usd), key=prices.usd.__getitem__)
-    tier = next(tier for tier in ranked if tier not in out)
-    return Choice(tier, out.get(ranked[0], "cheapest") if ranked[1:] else "no_tier")
+    usd = dict(prices.usd)
+    if "flex" in usd:  # What flex does not get through goes live.
+        usd["flex"] += (usd["live"] - usd["flex"]) * (1 - slack.flex_share)
+    tier = min((tier for tier in ranked if tier not in out), key=usd.__getitem__)
+    reason = out.get(ranked[0], "cheapest" if tier == ranked[0] else "no_time")
+    return Choice(tier, reason if ranked[1:] else "no_tier")

@@ -16,6 +16,8 @@ TOOL_ROUNDS = 4
 FIRST_TOKEN_SECONDS, TOKENS_PER_SECOND = 2.0, 60.0
 SAFETY = 1.5
 MARGIN_SHARE, LEAST_MARGIN_SECONDS, MOST_MARGIN_SECONDS = 0.1, 120.0, 7200.0
+FLEX_CALL_SECONDS = 300.0
+"""Google's target is 1 to 15 minutes."""
 CANCELLING_SECONDS = 600.0
 """A cancelled batch lets the requests that have begun finish."""
 
@@ -27,10 +29,11 @@ class Speed(NamedTuple):
     apart: float
     """What the rate limit leaves between two."""
 
-    def seconds_for(self, runs: int, rounds: int, schedule: Schedule) -> float:
-        """For so many runs of a step, and for all that follows it."""
-        step = max(math.ceil(runs / schedule.width) * self.each, runs * self.apart) * rounds
-        return step + schedule.later_calls * self.each
+    def slack(self, due: Due, now: float, runs: int, rounds: int, schedule: Schedule) -> Slack:
+        """With so many runs of a step left, and all that follows it."""
+        in_a_row = math.ceil(runs / schedule.width) * rounds
+        step = max(in_a_row * self.each, runs * rounds * self.apart)
+        return slack(due, now, step + schedule.later_calls * self.each, in_a_row)
 
 
 class Slack(NamedTuple):
@@ -39,8 +42,8 @@ class Slack(NamedTuple):
     flex: float
     batch: float
     """Until a batch has to be cancelled."""
-    is_short: bool = False
-    """Whether live calls would miss the due time, so that only a batch can meet it."""
+    flex_share: float
+    """How much of the step flex would get through in that time."""
 
 
 def rounds_of(agent: Agent) -> int:
@@ -58,11 +61,11 @@ def speed(model: Model, work: Work, measured: float, limits: Mapping[str, float]
     return Speed(max(measured, FIRST_TOKEN_SECONDS + work.output / TOKENS_PER_SECOND), apart)
 
 
-def slack(due: Due, now: float, live_seconds: float) -> Slack:
-    """`live_seconds` is what all that is left would take, if it were sent now."""
+def slack(due: Due, now: float, live_seconds: float, in_a_row: float) -> Slack:
+    """`live_seconds` is for all that is left, and `in_a_row` counts the step's own calls."""
     margin = min(max(due.seconds * MARGIN_SHARE, LEAST_MARGIN_SECONDS), MOST_MARGIN_SECONDS)
     left = due.at - now
     spare = left - margin - live_seconds * SAFETY
-    if live_seconds > left:
-        return Slack(spare, left / 2, is_short=True)
-    return Slack(spare, spare - CANCELLING_SECONDS)
+    # When live calls would miss the due time, only a batch can meet it.
+    batch = left / 2 if live_seconds > left else spare - CANCELLING_SECONDS
+    return Slack(spare, batch, min(1, max(0, spare) / (max(1, in_a_row) * FLEX_CALL_SECONDS)))

@@ -69,6 +69,8 @@ class TierRouter:
         barred: dict[TierName, Reason] = {
             cast(TierName, tier): "failed" for tier, n in attempts.strikes.items() if n >= STRIKES
         }
+        if attempts.was_recalled:  # Time frees up as others go live, but batches are slow today.
+            barred["batch"] = "no_time"
         if request.server_tools or request.headers:
             barred["batch"] = "request"
         if (choice := options.best(barred)).tier == "batch":

@@ -73,10 +73,7 @@ def weigh(meter: Meter, due: Due, attempts: Attempts, *, warm: bool) -> Options:
     limits = {**learned.limits, **(stated.by_unit if stated else {})}
     longest = min(learned.output_tokens or ASSUMED_OUTPUT_TOKENS, session.max_tokens)
     speed = timing.speed(model, replace(work, output=longest), learned.call_seconds, limits)
-    seconds = speed.seconds_for(company.runs_left, max(rounds - steps, work.rounds), schedule)
-    slack = timing.slack(due, now, seconds)
-    if slack.is_short and attempts.was_recalled:
-        slack = slack._replace(batch=0)
+    slack = speed.slack(due, now, company.runs_left, max(rounds - steps, work.rounds), schedule)
     hit_rate = batch_hit_rate(learned.hits, learned.lookups)
     prices, is_refused = quote(model, agent.cache, work, hit_rate), now < learned.refused_until
     return Options(model, work, prices, slack, company.runs_left, hit_rate, is_refused)

@@ -1,8 +1,6 @@
 -- A batch goes from gathering to sealed, creating, running, perhaps cancelling, and collected.
 -- A call's id is its reservation's, which does not lapse. Times are by the caller's clock.
 
-do -- Lua allows a script 200 locals at a time.
-
 local BATCH_TIMERS, TIER_WAITS = PREFIX .. 'batch-timers', PREFIX .. 'tier-waits'
 local TIER_NEWS_MS = 7 * 86400 * 1000
 local BATCH_LOOKUPS_KEPT = 500
@@ -268,6 +266,4 @@ function ops.end_batch(a)
     call('DEL', key('batch', a.batch))
     call('ZREM', BATCH_TIMERS, a.batch)
   end
-end
-
 end

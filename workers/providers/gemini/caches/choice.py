@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from warmfront.shared.catalogue.models import ServiceTier
 from warmfront.shared.store.explicit_caches import CacheRecord, ExplicitCaches, Keep
 from warmfront.shared.store.prefix_cache import PrefixCache
 from warmfront.workers.agent.session import OpenSession
@@ -43,12 +44,12 @@ class Choice:
         }
         self.warm_tokens = 0 if self.held else self._sent_lately(warm)
 
-    def wanted(self) -> Wanted | None:
+    def wanted(self, tier: ServiceTier) -> Wanted | None:
         session, survey = self._session, self._survey
         if survey.paused:
             return None
         rate = hit_rate(survey.implicit_hits, survey.implicit_chances)
-        outlook = Outlook(session.model, session.view.tokens, self.warm_tokens, rate)
+        outlook = Outlook(session.model, session.view.tokens, self.warm_tokens, rate, tier)
         best = outlook.choose(self._options(), always=session.agent.cache.explicit == "always")
         if best is None:
             return None

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from warmfront.shared.catalogue.models import IMPLICIT_HIT_RATE, MILLION, Model
+from warmfront.shared.catalogue.models import IMPLICIT_HIT_RATE, MILLION, Model, ServiceTier
 from warmfront.workers.cache.policy.breakpoints import Place
 
 LIFETIME_SECONDS = 300.0
@@ -45,6 +45,8 @@ class Outlook:
     warm_tokens: int
     """How much of the prompt was sent lately with no explicit cache."""
     hit_rate: float
+    tier: ServiceTier = "standard"
+    """Flex lowers the price of a miss, and not that of making a cache."""
 
     def choose(self, options: Iterable[Option], *, always: bool) -> Option | None:
         best = min(options, key=self.explicit_usd, default=None)
@@ -90,7 +92,7 @@ class Outlook:
 
     @property
     def _miss_usd(self) -> float:
-        rates = self.model.rates(self.prompt_tokens)
+        rates = self.model.at(self.tier).rates(self.prompt_tokens)
         return (rates.input - rates.cache_read) / MILLION
 
 

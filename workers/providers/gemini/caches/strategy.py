@@ -46,7 +46,7 @@ class ExplicitCaching:
         for _ in range(TRIES):
             choice = Choice(self.session, self.store.prefix_cache, caches, warm=warm)
             wanted, lifecycle = (
-                choice.wanted(),
+                choice.wanted(request.tier),
                 Lifecycle(self.session, self.meter, self.store, self.api, caches, choice.head),
             )
             record = lifecycle.obtain(wanted, request, ceiling) if wanted else None
