@@ -46,6 +46,8 @@ def moves(job):
     [
         (SONNET, FLASH, Fault.overloaded(), "overloaded"),
         (SONNET, FLASH, Fault.spend_limit(), "quota"),
+        ("gpt-6-luna", SONNET, Fault.spend_limit(), "quota"),
+        (SONNET, "gpt-6-luna", Fault.overloaded(), "overloaded"),
         (FLASH, SONNET, Fault.daily_quota(), "quota"),
         (FLASH, HAIKU, Fault.rate_limit(60), "rate_limit"),
     ],

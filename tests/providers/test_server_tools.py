@@ -103,6 +103,8 @@ def test_blocks_go_back_unchanged_and_other_providers_get_their_text(deployment,
 
     other = bot.replace(model=FLASH if model == SONNET else SONNET, server_tools=[])
     client.session(other, chat.id).send("And you?").result()
+    client.session(other.replace(model="gpt-6-luna"), chat.id).send("And you?").result()
+    assert "forty-two" in steps_of(sim)[3].request.text
     assert "hologram" not in sent(steps_of(sim)[2])
     assert all(said in steps_of(sim)[2].request.text for said in ("forty-two", "tides", FOUND.text))
 
@@ -141,7 +143,9 @@ def test_the_passes_of_a_call_are_not_taken_for_the_size_of_its_prompt(deploymen
     chat = client.session(
         agent(server_tools=[WebSearch(max_uses=10)], context=ContextPolicy(max_tokens=40_000))
     )
-    assert chat.send("When?").result().usage.prompt > 80_000
+    usage = chat.send("When?").result().usage
+    assert usage.prompt > 80_000
+    assert usage.usd_plain_cached == pytest.approx(usage.usd, abs=0.005)
     job = chat.send("Sure?")
     job.result()
     assert "encrypted_content" in sent(steps_of(sim)[-1])

@@ -114,7 +114,8 @@ class ModelStep:
         before = last.fingerprint.settings.get("server_tools") if last else None
         if last is None or not (tools or before):
             return False
-        return before != self.meter.request((), 0).cache_settings.get("server_tools")
+        now = self.meter.request(self.session.view.entries, 0).cache_settings
+        return before != now.get("server_tools")
 
     def _tie_loose_ends(self) -> None:
         """A paused reply can be taken up only by the model, and the tools, that paused it."""

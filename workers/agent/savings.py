@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from functools import partial
 
+from msgspec import structs
+
 from warmfront.shared import plain_loop
 from warmfront.shared.definitions.tools import DISCOVER, RECALL
 from warmfront.shared.records.messages import ToolCall
@@ -31,6 +33,8 @@ def savings_of(session: OpenSession, answer: Answer) -> Usage:
         usd = own.usd(tokens) * factor + own.fees(tokens)
         unsent = own.usd_without_cache(tokens) * factor + own.fees(tokens)
         return Usage(usd_saved_model=-usd, usd_saved_tier=usd - answer.usd, usd_not_sent=-unsent)
+    if reply.first_pass:  # The passes of server tools would cost a plain loop the same.
+        tokens = structs.replace(reply.first_pass, output=tokens.output)
     model, last = session.usual_model or own, view.last_call
     is_warm = last is not None and answer.at < last.at + model.lifetime("5m")
     # Only a call itself shows whether other sessions keep its prefix warm.
@@ -71,6 +75,6 @@ def savings_of(session: OpenSession, answer: Answer) -> Usage:
         usd_saved_editing=(deferred - edited) * factor,
         usd_saved_caching=(edited - listed) * factor,
         usd_saved_model=(listed - paid) * factor,
-        usd_saved_tier=paid * factor + own.fees(tokens) - answer.usd,
+        usd_saved_tier=own.bill(reply.tokens, reply.surcharge) - answer.usd,
         usd_not_sent=(uncached - own.usd_without_cache(tokens)) * factor,
     )
