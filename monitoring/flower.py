@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from functools import cached_property
+from typing import Any
 
 from celery import Celery
 from flower.app import Flower
@@ -29,6 +30,14 @@ class _Flower(Flower):  # type: ignore[misc]
             return "redis" + str(connection.as_uri(include_password=True)).removeprefix(SCHEME)
 
 
+def _fit_columns(task: Any) -> Any:
+    """Flower cuts each cell at about 50 characters, and has no result for a task that failed."""
+    if label := re.fullmatch(r"(job=\w+) (step=.*?) (agent=.*)", task.args or ""):
+        task.kwargs, task.args = label[1], f"{label[3]} {label[2]}"
+    task.result = task.result or task.exception
+    return task
+
+
 def credentials(settings: Settings, host: str) -> str | None:
     if settings.flower_auth is None:
         if is_loopback(host):
@@ -50,7 +59,8 @@ def create_flower(app: Celery, host: str, port: int, auth: str | None) -> Flower
     options.read_only = True
     # The workers send events from their start.
     options.enable_events = False
-    options.tasks_columns = "name,args,state,result,received,runtime,worker,uuid"
+    options.tasks_columns = "state,args,result,kwargs,uuid,received,runtime,name,worker"
+    options.format_task = _fit_columns
     options.max_tasks = TASKS_KEPT
     options.purge_offline_workers = FORGET_WORKERS_SECONDS
     logging.getLogger("tornado.access").setLevel(logging.ERROR)

@@ -21,7 +21,7 @@ from celery.worker.consumer import Consumer
 from kombu import asynchronous as event_loop
 
 from warmfront.orchestrator.backend import Backend
-from warmfront.shared.celery.dispatcher import ADVANCE, RUN, RUN_DUE
+from warmfront.shared.celery.dispatcher import ADVANCE, RUN, RUN_DUE, RunFailed
 from warmfront.shared.definitions.mcp import McpServer
 from warmfront.shared.errors import InvalidRequest, StoreUnavailable
 from warmfront.shared.settings import Settings
@@ -172,7 +172,10 @@ class Worker:
         backend = self.backend
 
         def run(run_id: str, in_chord: bool = False) -> dict[str, Any]:
-            return execute_run(self.services, run_id, in_chord=in_chord)
+            result = execute_run(self.services, run_id, in_chord=in_chord)
+            if "kind" in result:
+                raise RunFailed("{kind}: {tokens:,} tokens, ${usd:.4f}".format_map(result))
+            return result
 
         def advance(job: str) -> dict[str, Any]:
             # If Redis is away for too long, the sweep asks again.
@@ -187,7 +190,7 @@ class Worker:
 
         tasks: dict[str, Callable[..., Any]] = {RUN: run, ADVANCE: advance, RUN_DUE: run_due}
         for name, function in tasks.items():
-            backend.app.task(name=name, shared=False, lazy=False)(function)
+            backend.app.task(name=name, shared=False, lazy=False, throws=(RunFailed,))(function)
 
     def _deliveries(self) -> list[str]:
         """The messages that this worker holds, which the broker must not hand to another."""

@@ -61,7 +61,7 @@ def _execute(
         lease = store.runs.claim(run_id, services.queue)
         if lease is None:
             logger.info("Run %s is not due here; its task was a duplicate", run_id)
-            return {"run": run_id, "state": "duplicate"}, []
+            return {"state": "duplicate", "run": run_id}, []
         with services.heartbeat.holding(
             Control(lease, draining=services.draining.is_set)
         ) as control:
@@ -74,13 +74,17 @@ def _execute(
             store.db.dispatch([ticket for ticket in due if ticket not in kept])
     except StoreUnavailable as error:
         logger.error("Run %s is left for another worker: %s", run_id, error)
-        return {"run": run_id, "state": "interrupted"}, []
+        return {"state": "interrupted", "run": run_id}, []
     run, usage = lease.run, ledger.total(ledger.listed(spent))
     figures = {"tokens": usage.prompt + usage.output, "usd": round(usage.usd, 6)}
     place = {"job": run.job, "step": run.step, "agent": run.agent_name}
     context = {**place, "session": run.session, **figures}
     logger.info("Run %s: %s", state, run.label, extra=context)
-    return {**place, "state": state, **figures}, [ticket.id for ticket in kept]
+    # A cancel or a deadline fails the run in the store, and only takes the lease from its worker.
+    outcome = next(store.runs.outcomes([run_id])) if state in ("failed", "superseded") else None
+    if outcome and outcome.failure:
+        return {"state": "failed", "kind": outcome.failure.kind, **figures, **place}, []
+    return {"state": state, **figures, **place}, [ticket.id for ticket in kept]
 
 
 def _is_next_item(run_id: str, ticket: Ticket) -> bool:

@@ -137,6 +137,7 @@ class AsyncSession(_Over[Session[Any]], Generic[Output]):
     history = _threaded(Session.history)
     idle = _threaded(Session.idle)
     job_ids = _threaded(Session.job_ids)
+    prompt = _threaded(Session.prompt)
     trace = _threaded(Session.trace)
     usage = _threaded(Session.usage)
 

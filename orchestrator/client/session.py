@@ -10,6 +10,7 @@ from warmfront.orchestrator.client.formats import Format, render_messages
 from warmfront.orchestrator.client.history import Message, history, page, plain, turn_of
 from warmfront.orchestrator.client.importing import in_order
 from warmfront.orchestrator.client.job import Job
+from warmfront.orchestrator.client.prompts import Prompt, prompt_at
 from warmfront.orchestrator.client.submission import MessageOptions, name_of
 from warmfront.shared.definitions.agent import Output
 from warmfront.shared.errors import InvalidRequest, NotFound, SessionClosed
@@ -121,6 +122,10 @@ class Session(Generic[Output]):
         store = self._store
         messages = (plain(store, message) for message in history(store, self.id))
         return render_messages(in_order(messages), format)
+
+    def prompt(self, call: int | None = None) -> Prompt:
+        """What the model saw at a call, numbered from 1 or back from -1. Unset, as it stands."""
+        return prompt_at(self._store, self.id, call)
 
     def trace(self) -> list[Event]:
         """Every call, tool, edit, ping and cache break."""

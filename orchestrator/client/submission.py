@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from warmfront.orchestrator.backend import Backend
+from warmfront.orchestrator.pipeline.plan import cast_of
 from warmfront.shared import limits
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.attachments import Attachment, require_few
@@ -248,4 +249,6 @@ class Submission:
         stated = msgspec.json.encode(request, order="sorted") if options.idempotency_key else b""
         agreed = request_digest(definition.name, stated)
         placement = Placement(self._backend.queue, self._backend.owner, self._caps, self._repin)
+        team = [member.name for agent in cast_of(definition) for member in agent.team]
+        placement = placement._replace(agents=team)
         self._backend.store.jobs.create(spec, placement, agreed, [*self.contents(), *ops])

@@ -16,15 +16,27 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from warmfront.orchestrator.dashboard import formats, job, listings, overview, session
+from warmfront.orchestrator.dashboard import (
+    formats,
+    job,
+    listings,
+    overview,
+    prompt,
+    session,
+    spending,
+    texts,
+)
 from warmfront.orchestrator.dashboard.guard import HEALTH_PATH
-from warmfront.shared.errors import InvalidRequest, NotFound, StoreUnavailable
+from warmfront.orchestrator.dashboard.paging import Query
+from warmfront.orchestrator.dashboard.trace import why_edited
+from warmfront.shared.errors import ArchiveUnavailable, InvalidRequest, NotFound, StoreUnavailable
 from warmfront.shared.store import Store, ledger
 
 FOLDER = Path(__file__).parent
 PROBLEMS: dict[type[Exception], tuple[int, str, str]] = {
     InvalidRequest: (400, "This address is not right", ""),
     NotFound: (404, "Not found", "Check the id. It may also have been deleted, or have expired."),
+    ArchiveUnavailable: (503, "The archive is unavailable", "Live work goes on meanwhile."),
     StoreUnavailable: (503, "Redis is unavailable", "This page comes back as soon as Redis does."),
 }
 
@@ -36,8 +48,10 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters.update(formats.FILTERS, total=ledger.total)
-_templates.globals.update(KINDS=overview.KINDS, time=time.time)
+_templates.filters.update(
+    formats.FILTERS, total=ledger.total, why_edited=why_edited, answer=texts.answer
+)
+_templates.globals.update(KINDS=overview.KINDS, PAYERS=spending.PAYERS, time=time.time)
 
 
 def create_app(store: Store, queue: str, revive: Callable[[], None]) -> Starlette:
@@ -58,14 +72,8 @@ def create_app(store: Store, queue: str, revive: Callable[[], None]) -> Starlett
             return RedirectResponse(f"/session?{urlencode({'id': name})}", 303)
         raise NotFound(f"No job or session has the id {name!r}.")
 
-    def message(request: Request) -> Response:
-        return PlainTextResponse(session.message_text(store, request.query_params))
-
-    def output(request: Request) -> Response:
-        run = request.query_params.get("run", "")
-        if (outcome := next(store.runs.outcomes([run]))) is None:
-            raise NotFound(f"Run {run!r} has no output.")
-        return PlainTextResponse(outcome.text)
+    def text(path: str, read: Callable[[Store, Query], str]) -> Route:
+        return Route(path, lambda request: PlainTextResponse(read(store, request.query_params)))
 
     def explain(request: Request, error: Exception) -> Response:
         if isinstance(error, StoreUnavailable):
@@ -80,15 +88,20 @@ def create_app(store: Store, queue: str, revive: Callable[[], None]) -> Starlett
 
     routes = [
         page("/", "overview", overview.overview, queue=queue),
+        page("/spending", "spending", spending.spending),
         page("/jobs", "jobs", listings.jobs),
         page("/jobs/{job}", "job", job.job),
         page("/jobs/{job}/steps/{index:int}", "step", job.step),
         page("/sessions", "sessions", listings.sessions),
         # A session's id is any text, "/" and ".." included, so it cannot be part of a path.
         page("/session", "session", session.session),
+        page("/prompt", "prompt", prompt.prompt),
         Route("/find", find),
-        Route("/message", message),
-        Route("/output", output),
+        text("/message", session.message_text),
+        text("/prompt.txt", prompt.prompt_text),
+        text("/output", texts.output),
+        text("/task", texts.task),
+        text("/approval", texts.approval),
         Route(HEALTH_PATH, _health),
         Mount("/static", StaticFiles(directory=FOLDER / "static")),
     ]

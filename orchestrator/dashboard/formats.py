@@ -91,6 +91,6 @@ FILTERS: dict[str, Callable[..., str]] = {
     function.__name__: function
     for function in (
         *(usd, round_usd, count, compact, plural, percent),
-        *(duration, ago, utc, words, as_json),
+        *(duration, ago, utc, phrase, words, as_json),
     )
 }

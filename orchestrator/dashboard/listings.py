@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
+from warmfront.orchestrator.dashboard.choices import one_of
 from warmfront.orchestrator.dashboard.paging import Query, newest
-from warmfront.shared.errors import InvalidRequest
+from warmfront.orchestrator.dashboard.spending import PAYERS
+from warmfront.orchestrator.dashboard.stopped import stopped_among
 from warmfront.shared.records.jobs import JobStatus
 from warmfront.shared.store import Store
 from warmfront.shared.store.jobs import index_names
@@ -14,21 +16,22 @@ STATUSES = get_args(JobStatus)
 
 
 def jobs(store: Store, query: Query) -> dict[str, Any]:
-    status, tenant, label = (query.get(name, "").strip() for name in ("status", "tenant", "label"))
-    if status and status not in STATUSES:
-        raise InvalidRequest(f"In the address, 'status' must be one of {', '.join(STATUSES)}.")
-    name, equals, value = label.partition("=")
-    indexes = index_names(tenant, {name: value} if label else {})
+    status = one_of(query, "status", ("", *STATUSES))
+    filters = {name: value for name in PAYERS if (value := query.get(name, "").strip())}
+    name, equals, value = filters.get("label", "").partition("=")
+    indexes = index_names(filters.get("tenant"), {name: value} if "label" in filters else {})
+    indexes += [f"{name}={filters[name]}" for name in ("agent", "pipeline") if name in filters]
     by_status = ["all", *(f"status={one}" for one in STATUSES)]
     browser = store.browser
     found, older = newest(browser, [*indexes, f"status={status}" if status else "all"], query)
+    records = store.jobs.records([position.name for position in found])
     return {
-        "jobs": store.jobs.records([position.name for position in found]),
+        "jobs": records,
+        "stopped": stopped_among(store, records),
         "older": older,
         "status": status,
-        "tenant": tenant,
-        "label": label,
-        "label_lacks_value": bool(label and not equals),
+        "filters": filters,
+        "label_lacks_value": "label" in filters and not equals,
         "counts": dict(zip(["", *STATUSES], browser.sizes(by_status), strict=True)),
     }
 
@@ -37,12 +40,15 @@ def sessions(store: Store, query: Query) -> dict[str, Any]:
     browser = store.browser
     found, older = newest(browser, ["sessions"], query)
     facts = browser.sessions([position.name for position in found])
-    runs = store.runs.records(session.run for session in facts if session.run)
+    runs = list(store.runs.records(session.run for session in facts if session.run))
+    open_jobs = [run.spec.job for run in runs if run.ended_at is None]
+    stopped = stopped_among(store, store.jobs.records(open_jobs))
     return {
         "sessions": facts,
         "older": older,
         "total": browser.sizes(["sessions"])[0],
         "agents": {run.spec.session: run.spec.agent_name for run in runs},
+        "stopped": {run.spec.session for run in runs if run.spec.job in stopped},
         "active_at": {position.name: position.milliseconds / 1000 for position in found},
         "clock": store.clock(),
     }

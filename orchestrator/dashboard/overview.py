@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 from warmfront.orchestrator.dashboard import formats
 from warmfront.orchestrator.dashboard.charts import Column, bar_chart
+from warmfront.orchestrator.dashboard.choices import one_of
 from warmfront.orchestrator.dashboard.paging import Page, Query
-from warmfront.shared.errors import InvalidRequest
+from warmfront.orchestrator.dashboard.spending import PAYERS, PERIODS, Period, spent_by
+from warmfront.orchestrator.dashboard.stopped import stopped_among
+from warmfront.shared.errors import ArchiveUnavailable
 from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import Store, ledger
 from warmfront.shared.store.budgets import BudgetUse, fullest_first
@@ -23,23 +26,9 @@ KINDS = {
     "cache": "Explicit caches",
 }
 RECENT_JOBS = 6
+RUNNING_JOBS_READ = 50
 BUDGET_ROWS = 6
 BUDGETS_READ = 1000
-
-
-class Period(NamedTuple):
-    title: str
-    bars: int
-    hours_per_bar: int
-    hours_per_label: int
-    label: str
-
-
-PERIODS = {
-    "24h": Period("24 hours", 24, 1, 3, "%H:%M"),
-    "7d": Period("7 days", 28, 6, 24, "%a %d"),
-    "30d": Period("30 days", 30, 24, 96, "%d %b"),
-}
 
 
 class Interval(NamedTuple):
@@ -65,13 +54,18 @@ class BudgetRow(NamedTuple):
 
 
 def overview(store: Store, query: Query, queue: str) -> dict[str, Any]:
-    chosen = query.get("period", "24h")
-    if chosen not in PERIODS:
-        raise InvalidRequest(f"In the address, 'period' must be one of {', '.join(PERIODS)}.")
+    chosen = one_of(query, "period", PERIODS)
     period, everything = PERIODS[chosen], store.ledger.deployment()
     intervals = _intervals(store, period)
     running, waiting = store.browser.sizes(["status=running", "status=waiting"])
-    recent = store.jobs.records(store.jobs.newest([], RECENT_JOBS))
+    unfinished = store.jobs.records(store.jobs.newest(["status=running"], RUNNING_JOBS_READ))
+    try:
+        recent = store.jobs.records(store.jobs.newest([], RECENT_JOBS))
+        payers, archive_error = {group: spent_by(store, group, period) for group in PAYERS}, ""
+    except ArchiveUnavailable as error:
+        recent, payers, archive_error = unfinished[:RECENT_JOBS], {}, str(error)
+    stopped = stopped_among(store, unfinished)
+    left = [job for job in unfinished if job.id in stopped and job.status == "running"]
     budgets = fullest_first(store.budgets.in_use(BUDGETS_READ))
     budget_page = Page.of(query, "budgets", len(budgets), BUDGET_ROWS)
     return {
@@ -87,9 +81,13 @@ def overview(store: Store, query: Query, queue: str) -> dict[str, Any]:
         "budgets": list(map(_budget_row, budget_page.cut(budgets))),
         "budget_page": budget_page,
         "breaks": Counter(store.ledger.counts("breaks")).most_common(),
-        "running": running - waiting,
+        "running": running - waiting - len(left),
+        "left": left,
+        "stopped": stopped,
+        "payers": payers,
+        "archive_error": archive_error,
         "waiting": waiting,
-        "queues": _queues(store, queue, recent),
+        "queues": _queues(store, queue, recent, unfinished),
         "recent": recent,
     }
 
@@ -100,8 +98,7 @@ def dearest_first(usages: dict[str, Usage]) -> list[tuple[str, Usage]]:
 
 def _intervals(store: Store, period: Period) -> list[Interval]:
     width = period.hours_per_bar
-    stop = (int(store.clock() // HOUR_SECONDS) // width + 1) * width
-    hours = range(stop - period.bars * width, stop)
+    hours = period.hours(store.clock())
     spent, intervals = store.ledger.hours(hours), []
     for first in range(0, len(hours), width):
         by_kind: dict[str, Usage] = {}
@@ -121,7 +118,7 @@ def _column(interval: Interval, period: Period) -> Column:
     spent = {kind: interval.by_kind[kind].usd for kind in KINDS if kind in interval.by_kind}
     usage = interval.usage
     lines = [f"{KINDS[kind]}: {formats.usd(usd)}" for kind, usd in spent.items()]
-    lines += [f"Saved by caching: {formats.usd(usage.usd_saved)}" if spent else "Nothing spent"]
+    lines += [f"Saved: {formats.usd(usage.usd_saved)}" if spent else "Nothing spent"]
     is_labelled = interval.hour % period.hours_per_label == 0
     return Column(
         {**spent, "saved": max(0.0, usage.usd_saved)},
@@ -142,9 +139,10 @@ def _budget_row(use: BudgetUse) -> BudgetRow:
     return BudgetRow(use, {name: meter(name, spent) for name, spent in use.spent.items()})
 
 
-def _queues(store: Store, own: str, recent: list[JobRecord]) -> dict[str, Load]:
+def _queues(
+    store: Store, own: str, recent: list[JobRecord], running: list[JobRecord]
+) -> dict[str, Load]:
     """Each embedded client has a queue of its own, which only its jobs name."""
-    running = store.jobs.records(store.jobs.newest(["status=running"], 20))
     needed = {job.queue for job in running}
     names = sorted({own, *needed, *(job.queue for job in recent)})
     loads = {name: store.workers.load(name) for name in names}

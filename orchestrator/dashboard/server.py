@@ -72,6 +72,7 @@ def running(
             access_log=False,
             server_header=False,
             lifespan="off",
+            forwarded_allow_ips="*",  # Only a redirect's scheme depends on it.
             ws="none",
             timeout_graceful_shutdown=3,
         )

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from warmfront.orchestrator.dashboard import formats
 from warmfront.orchestrator.dashboard.charts import Tick, round_step
-from warmfront.orchestrator.dashboard.trace import describe_call
+from warmfront.orchestrator.dashboard.trace import describe_call, tokens_of
 from warmfront.shared.records.events import Event
+from warmfront.shared.records.usage import Tokens
 from warmfront.shared.store.runs import RunRecord
 
-Activity = Literal["queued", "warmup", "call", "upkeep", "failed", "tool", "open"]
+Activity = Literal[
+    "queued", "warmup", "call", "upkeep", "failed", "tool", "open", "approval", "parked"
+]
+WAITS = {
+    "approval": "Waiting for approval",
+    "children": "Waiting for its sub-agents",
+    "priority": "Gave its slot to work that goes first",
+    "retry": "Waiting to try again",
+}
 RESOLUTION = 0.25
 """Spans of one kind that are each narrower than this percentage, and as close, are drawn as one."""
 SKEW_SECONDS = 0.25
@@ -75,10 +85,31 @@ def spans_of(run: RunRecord, trace: Sequence[Event], now: float) -> list[Span]:
     work = list(_work(events))
     shift = _skew(work, run.started_at, run.ended_at or now)
     spans += [span._replace(start=span.start + shift, end=span.end + shift) for span in work]
+    for reason, start, end in run.pauses:
+        what = WAITS.get(reason, f"Waiting: {formats.phrase(reason)}")
+        activity: Activity = "approval" if reason == "approval" else "parked"
+        spans.append(Span(activity, start, end or run.ended_at or now, what))
     if run.state == "running":
         latest = max([run.started_at, *(span.end for span in spans)])
         spans.append(Span("open", min(latest, now), now, "In progress"))
     return spans
+
+
+def prefix_writers(runs: Sequence[RunRecord], traces: Mapping[str, Sequence[Event]]) -> set[str]:
+    """The runs whose first call wrote what others with the same prefix read, or found it cold."""
+    firsts: dict[str, Tokens] = {}
+    most_read: Counter[str] = Counter()
+    for run in runs:
+        calls = (e for e in traces.get(run.spec.session, ()) if e.type == "model.request.completed")
+        if (first := next(calls, None)) and first.run == run.spec.id and run.spec.share:
+            firsts[run.spec.id] = tokens = tokens_of(first)
+            most_read[run.spec.share] = max(most_read[run.spec.share], tokens.read)
+    return {
+        run.spec.id
+        for run in runs
+        if (own := firsts.get(run.spec.id)) and own.written
+        if own.read < max(1, most_read[run.spec.share])
+    }
 
 
 def _is_own_work(event: Event) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from warmfront.orchestrator.dashboard import formats
 from warmfront.shared.records.events import Event
+from warmfront.shared.records.session_log import Edited, Hide, Note, Replace
 from warmfront.shared.records.usage import Tokens
 
 Mark = Literal["edit", "ping", "break", "error", "note"]
@@ -27,6 +28,11 @@ EDIT_REASONS = {
     "window": "The prompt was nearing the model's window.",
     "overflow": "The provider found the prompt too long.",
     "idle": "The cache was about to lapse, and it was cheaper to compact before that.",
+    "refused": "The provider refused the turn.",
+    "rejected": "The provider refused this content.",
+    "parted": "A server tool's call or a citation had lost its other half.",
+    "large": "The result was too large to show whole.",
+    "repeated": "An earlier result says the same.",
     "model_changed": "Thinking cannot be passed to another model.",
     "prefix_changed": "Thinking is bound to the instructions and tools, which changed.",
 }
@@ -51,6 +57,7 @@ class Happening(NamedTuple):
     tokens: str = ""
     usd: float | None = None
     more: str = ""
+    is_rewrite: bool = False
 
 
 def tokens_of(event: Event) -> Tokens:
@@ -72,6 +79,24 @@ def describe_call(event: Event) -> str:
     return f"{name}\n{prompt}\n{tokens.output:,} output, {formats.usd(data['usd'])}"
 
 
+def describe_edit(edited: Edited) -> str:
+    refs: dict[str, list[int]] = {"Hid": [], "Shortened": [], "Removed the thinking of": []}
+    for edit in edited.edits:
+        if isinstance(edit, Replace):
+            refs["Shortened"].append(edit.id)
+        elif not isinstance(edit, Note):
+            refs["Hid" if isinstance(edit, Hide) else "Removed the thinking of"] += map(
+                abs, edit.ids
+            )
+    return " ".join(f"{verb} {_messages(sorted(of))}." for verb, of in refs.items() if of)
+
+
+def _messages(refs: Sequence[int]) -> str:
+    if len(refs) <= 3:
+        return ", ".join(f"#{ref}" for ref in refs)
+    return f"{len(refs):,} messages, from #{refs[0]} to #{refs[-1]}"
+
+
 def read_trace(events: Sequence[Event]) -> tuple[list[Call], list[Happening]]:
     calls: list[Call] = []
     happenings: list[Happening] = []
@@ -83,6 +108,8 @@ def read_trace(events: Sequence[Event]) -> tuple[list[Call], list[Happening]]:
             if event.type == "model.request.completed":
                 calls.append(Call(len(calls) + 1, event, tokens_of(event)))
                 happenings += [_ping(calls)] if event.data["kind"] == "ping" else []
+            elif event.data.get("cause") == "context_edited" and _add_to_edit(happenings, event):
+                continue
             elif not event.type.startswith("tool."):
                 # A break is found in the reply before it. All else comes before its call.
                 happenings.append(_happening(event, len(calls) + (event.type != "cache.break")))
@@ -90,6 +117,20 @@ def read_trace(events: Sequence[Event]) -> tuple[list[Call], list[Happening]]:
         if 0 < happening.call <= len(calls):
             calls[happening.call - 1].marks[happening.mark] = happening.title
     return calls, happenings
+
+
+def why_edited(reason: str) -> str:
+    return EDIT_REASONS.get(reason, formats.words(reason))
+
+
+def _add_to_edit(happenings: list[Happening], found: Event) -> bool:
+    """The break that follows an edit is its price, which the edit has stated already."""
+    for number in reversed(range(len(happenings))):
+        if (edit := happenings[number]).is_rewrite:
+            lost = formats.compact(found.data["lost_tokens"])
+            happenings[number] = edit._replace(more=f"{edit.more}. It gave up {lost} of cache.")
+            return True
+    return False
 
 
 def _edit_reason(event: Event) -> str | None:
@@ -110,10 +151,11 @@ def _rewrite(edits: Sequence[Event], reason: str, call: int) -> Happening:
         call=call,
         at=edits[0].at,
         title="Edit with compaction" if compacted else "Edit",
-        reason=EDIT_REASONS.get(reason, formats.words(reason)),
+        reason=why_edited(reason),
         tokens=_change(freed.total()),
         usd=sum(edit.data["usd"] for edit in edits),
         more=f"Layers: {', '.join(layers)}",
+        is_rewrite=True,
     )
 
 
@@ -155,6 +197,10 @@ def _happening(event: Event, call: int) -> Happening:
             return found("ping", "Explicit cache extended", f"Its storage was paid for {longer}.")
         case "mcp.unavailable":
             return found("error", f"MCP server {data['server']} unavailable", data["error"])
+        case "model.switched":
+            return found(
+                "note", f"Switched to {data['to']}", f"From {data['from']}: {data['reason']}"
+            )
         case "cache.unstable":
             return found("error", "Unstable prefix", f"What keeps changing: {data['part']}.")
         case "session.error":

@@ -18,6 +18,10 @@ TASK_NAMES = {"run": RUN, "advance": ADVANCE}
 logger = logging.getLogger("warmfront")
 
 
+class RunFailed(Exception):
+    """Shows a run's failure in Flower. It is stored already, and its wave goes on."""
+
+
 class Dispatcher:
     """Sends tickets as tasks. One that fails is only logged, since the sweep sends it again."""
 

@@ -79,6 +79,10 @@ class ChordBackend(RedisBackend):
         client: redis.Redis = self.app.conf.warmfront_redis()
         return client
 
+    def mark_as_failure(self, task_id: str, exc: Exception, *_: Any, **options: Any) -> None:
+        # Celery would skip the chord's callback, which is what deals with a wave's failures.
+        self.mark_as_done(task_id, None, options["request"], store_result=False)
+
     def set_chord_size(self, group_id: str, chord_size: int) -> None:
         # No chord is applied twice, so there is no earlier claim to delete.
         backend: Any = self

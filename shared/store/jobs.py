@@ -68,6 +68,8 @@ class Placement(NamedTuple):
     """Whose retention applies to it."""
     tenant_budget: dict[str, Any] | None = None
     repin: bool = False
+    agents: Sequence[str] = ()
+    """All that may work on it, which it can be found by."""
 
 
 def another_tenants(session: str | None) -> InvalidRequest:
@@ -99,6 +101,12 @@ def stopping(failure: Failure) -> dict[str, Any]:
     return {"status": status, "failure": pack(failure), "outcome": pack(Outcome(failure=failure))}
 
 
+def indexes_of(job: JobSpec, agents: Sequence[str] = ()) -> list[str]:
+    own = f"pipeline={job.name}" if job.kind == "pipeline" else f"agent={job.name}"
+    named = dict.fromkeys([own, *(f"agent={agent}" for agent in agents)])
+    return ["all", *index_names(job.tenant, job.labels), *named]
+
+
 class Jobs:
     def __init__(self, db: Connection, history: History) -> None:
         self._db, self._history = db, history
@@ -119,7 +127,7 @@ class Jobs:
             caps=None if placement.tenant_budget is None else pack(placement.tenant_budget),
             request=request,
             **chat,
-            indexes=["all", *index_names(job.tenant, job.labels)],
+            indexes=indexes_of(job, placement.agents),
             timeout_ms=milliseconds(job.timeout_seconds),
         )
         admit = op("admit", job=job.id, request=request, repin=placement.repin, **chat)

@@ -7,7 +7,6 @@ crash interrupts is simply run again.
 from __future__ import annotations
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -18,11 +17,12 @@ from warmfront.shared.records.jobs import JobSpec, RunSpec
 from warmfront.shared.records.usage import Usage
 from warmfront.shared.store import ledger
 from warmfront.shared.store.connection import FORMAT, Command, Connection, pack, unpack
-from warmfront.shared.store.jobs import index_names
+from warmfront.shared.store.jobs import indexes_of
 from warmfront.shared.store.keys import key
 from warmfront.shared.store.runs import batches
 from warmfront.shared.store.sessions import session_index_names
 from warmfront.shared.store.spending import payer_field
+from warmfront.shared.store.workers import PRIVATE_SUFFIX
 
 PAGE = 500
 
@@ -51,7 +51,7 @@ def _from_format_1(
 ) -> Iterator[Command]:
     """Jobs and sessions gain an owner, labels an exact index, and sessions their agent and caps."""
     job = unpack(spec, JobSpec)
-    owner, names = _owner_of(queue), ["all", *index_names(job.tenant, job.labels)]
+    owner, names = _owner_of(queue), indexes_of(job)
     for name in set(msgpack.unpackb(indexes)) - set(names):
         yield "ZREM", key("index", name), job.id
     yield from (("ZADD", key("index", name), created, job.id) for name in names)
@@ -109,5 +109,4 @@ def _session_indexes(db: Connection) -> Iterator[Command]:
 
 
 def _owner_of(queue: bytes) -> str:
-    """An embedded client's queue ends in a random part."""
-    return re.sub(r"\.[0-9a-f]{12}$", "", queue.decode())
+    return PRIVATE_SUFFIX.sub("", queue.decode())

@@ -64,6 +64,8 @@ class RunRecord(Struct, frozen=True):
     sent_at: float | None
     started_at: float | None
     ended_at: float | None
+    pauses: tuple[tuple[str, float, float | None], ...] = ()
+    """Why it gave up its slot, when, and until when."""
 
 
 def changed_caps(packed: bytes | None) -> dict[str, float | None]:
@@ -196,8 +198,17 @@ class Runs:
                         fields[b"state"].decode(),
                         _outcome_in(fields.get(b"outcome")),
                         ledger.total(ledger.breakdown(fields)),
-                        *(seconds_in(fields, name) for name in (b"sent", b"started", b"ended")),
+                        sent_at=seconds_in(fields, b"sent"),
+                        started_at=seconds_in(fields, b"started"),
+                        ended_at=seconds_in(fields, b"ended"),
+                        pauses=tuple(map(_pause, fields.get(b"pauses", b"").decode().split())),
                     )
+
+    def states(self, runs: Iterable[str]) -> Iterator[str | None]:
+        """Yields `None` for a run that does not exist."""
+        for batch in batches(runs):
+            for state in self._db.commands([("HGET", key("run", run), "state") for run in batch]):
+                yield state and state.decode()
 
     def open_states(self, job: str) -> set[str]:
         """The states of the job's runs that have begun and not ended."""
@@ -209,6 +220,11 @@ class Runs:
         """All of the job's runs, children included, by step and number."""
         runs = [run.decode() for run in self._db.command("SMEMBERS", key("runs", job))]
         return sorted(runs, key=lambda run: [(len(part), part) for part in run.split(".")])
+
+
+def _pause(stored: str) -> tuple[str, float, float | None]:
+    reason, start, end = stored.rsplit(":", 2)
+    return reason, int(start) / 1000, int(end) / 1000 if end else None
 
 
 def _compressed(outcome: Outcome) -> bytes:

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from warmfront.shared.store.connection import Connection, milliseconds
 from warmfront.shared.store.keys import CELERY_PREFIX, UNACKED_KEY, key
 from warmfront.shared.store.watchdog import Watchdog
+
+PRIVATE_SUFFIX = re.compile(r"\.[0-9a-f]{12}$")
+
+
+def is_private(queue: str) -> bool:
+    """Whether it is an embedded client's, which ends in a random part."""
+    return PRIVATE_SUFFIX.search(queue) is not None
 
 
 class Load(NamedTuple):

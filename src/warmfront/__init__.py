@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from warmfront.orchestrator.client.history import Message as Message
     from warmfront.orchestrator.client.items import FinishedItem as FinishedItem
     from warmfront.orchestrator.client.job import Job as Job
+    from warmfront.orchestrator.client.prompts import (
+        Prompt as Prompt,
+        PromptMessage as PromptMessage,
+    )
     from warmfront.orchestrator.client.results import (
         Item as Item,
         Report as Report,
@@ -128,6 +132,7 @@ _NAMES = {
     "shared.definitions.resources": ("Resource", "resource"),
     "orchestrator.client.asynchronous": ("AsyncClient", "AsyncJob", "AsyncSession"),
     "orchestrator.client.history": ("Message",),
+    "orchestrator.client.prompts": ("Prompt", "PromptMessage"),
     "shared.store.browse": ("SessionRecord",),
     "shared.definitions.mcp": ("McpServer",),
     "shared.records.messages": ("ToolCall", "Citation", "Text"),

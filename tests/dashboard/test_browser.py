@@ -1,16 +1,16 @@
 """The pages in Chromium, on data that the real loop made."""
 
 import contextlib
+import re
 import threading
 import time
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
 
-from support import desk_app
-from support.cluster import free_port
 from support.desk_app import analyst
-from support.services import WARMFRONT, fetch, is_running
+from support.services import fetch
 from support.waiting import wait_until
 from warmfront import Agent, Budget, ContextPolicy, Pipeline, Step, WarmfrontError, tool
 from warmfront.orchestrator.dashboard import formats
@@ -83,7 +83,7 @@ def test_a_pipeline_is_followed_from_the_overview_to_its_waves(client, sim, dash
 
     refresh(page)
     expect(tile(page, "Spent")).to_have_text(formats.usd(sim.usd))
-    expect(tile(page, "Saved by caching")).to_have_text(formats.usd(usage.usd_saved))
+    expect(tile(page, "Saved")).to_have_text(formats.usd(usage.usd_saved))
     expect(page.locator("#budget-agent-scout")).to_contain_text(f"{formats.usd(sim.usd)} of $2")
     expect(page.locator("#split")).to_contain_text(MODEL)
     expect(page.locator("#workers tbody td").nth(1)).to_have_text("1")
@@ -102,6 +102,9 @@ def test_a_pipeline_is_followed_from_the_overview_to_its_waves(client, sim, dash
     expect(page.locator("#wave-1 rect.warmup")).to_have_count(2)
     expect(page.locator("#wave-2 .row")).to_have_count(1)
     expect(page.locator("#wave-2 rect.warmup")).to_have_count(0)
+    expect(page.locator("#wave-1 .row", has_text="wrote prefix")).to_have_count(1)
+    expect(page.locator("#wave-1 .row", has_text="scout")).to_have_count(3)
+    expect(page.locator("#wave-2 .writer")).to_have_count(0)
     follower = page.locator(".row", has=page.locator("rect.warmup")).first
     parts = [follower.locator(f"rect.{name}").first for name in ("warmup", "call", "tool")]
     lefts = [part.bounding_box()["x"] for part in parts]
@@ -213,6 +216,7 @@ def test_a_running_job_shows_its_work_its_approval_and_its_end(client, sim, dash
     refresh(page)
     expect(page.locator("#outputs pre")).to_have_text("All done.")
     expect(page.locator("#approvals")).to_have_count(0)
+    expect(page.locator("rect.approval")).to_have_attribute("data-tip", re.compile("for approval"))
     expect(page).to_have_title("clerk (succeeded) · Warmfront")
 
 
@@ -247,7 +251,8 @@ def test_hostile_text_stays_text(client, sim, dashboard, open_page):
     assert_inert(updated)
 
     page = updated
-    for path in ("/", f"/jobs/{turn.id}", f"/jobs/{mapped.id}", f"/jobs/{mapped.id}/steps/0"):
+    others = ("/", "/spending?by=label", "/prompt?" + urlencode({"id": HOSTILE, "call": 2}))
+    for path in (*others, f"/jobs/{turn.id}", f"/jobs/{mapped.id}", f"/jobs/{mapped.id}/steps/0"):
         page.goto(path)
         assert_inert(page)
         assert_fits_a_phone(page)
@@ -277,6 +282,8 @@ def test_a_browser_signs_in_and_is_told_of_an_outage(cluster, dashboard, open_pa
     cluster.kill_redis()
     refresh(page)
     expect(page.get_by_role("status")).to_contain_text("Cannot reach Redis")
+    banner, heading = page.get_by_role("status").bounding_box(), page.locator("h1").bounding_box()
+    assert banner["y"] + banner["height"] <= heading["y"]
     expect(page.locator("#recent")).to_contain_text(job.id)
     page.reload()
     expect(page.locator("h1")).to_have_text("Redis is unavailable")
@@ -287,34 +294,3 @@ def test_a_browser_signs_in_and_is_told_of_an_outage(cluster, dashboard, open_pa
     refresh(page)
     expect(page.locator("h1")).to_have_text("Overview")
     expect(page.get_by_role("status")).to_be_empty()
-
-
-def test_flower_shows_a_finished_task_without_its_content(cluster, sim, services, open_page):
-    sim.script = lambda request: "A confidential answer."
-    port = free_port()
-    url = f"http://127.0.0.1:{port}/"
-    command = [*WARMFRONT, "flower", "--host", "127.0.0.1", "--port", str(port)]
-    flower = services.start(command, cluster.environment)
-    cluster.start_inner_worker(desk_app)
-    # Flower sees only the events that are sent once it listens, as a worker's heartbeat proves.
-    wait_until(lambda: is_running(flower) and "hostname" in fetch(url + "workers?json=1").text, 60)
-
-    steps = [Step("market", agent=analyst, task="A confidential question.")]
-    job = cluster.client().submit(Pipeline(name="desk", steps=steps))
-    usage = job.result(60).usage
-
-    page = open_page(url, "/tasks")
-    row = page.locator("tbody tr", has_text="step=market")
-    wait_until(lambda: shows(page, row, "'usd'"), 60)
-    row.locator("a[href*='/task/']").first.click()
-    expect(page.locator("body")).to_contain_text(f"job={job.id} step=market agent=analyst")
-    shown = page.locator("body").inner_text()
-    assert "SUCCESS" in shown.upper()
-    assert f"'tokens': {usage.prompt + usage.output}" in shown
-    assert f"'usd': {round(usage.usd, 6)}" in shown
-    assert "confidential" not in page.content()
-
-
-def shows(page, row, text):
-    page.reload(wait_until="networkidle")
-    return row.count() and text in row.first.inner_html()

@@ -12,7 +12,6 @@ from warmfront import Agent, Debate, Pipeline, Step, WarmfrontError, tool
 from warmfront.orchestrator.dashboard import formats, paging, session
 from warmfront.orchestrator.dashboard.charts import Column, bar_chart
 from warmfront.orchestrator.dashboard.timeline import Axis, Span, blocks_of
-from warmfront.shared.store.browse import Browser
 from warmfront.shared.store.keys import key
 from warmfront.simulator import Reply, ToolCall
 
@@ -24,7 +23,7 @@ def ids(prefix, html):
 
 
 def test_a_cursor_lists_each_match_once_while_jobs_arrive(client):
-    redis, browser = client.store.db.client, Browser(client.store.db)
+    redis, browser = client.store.db.client, client.store.browser
     # Many jobs share a millisecond.
     created = {f"job{n:04}": 1000 + n // 40 for n in range(2500)}
     redis.zadd(key("index", "all"), created)

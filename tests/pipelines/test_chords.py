@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 from celery import signals
 
-from support.pipelines import WAIT, bare_agent, pipeline
+from support.pipelines import REFUSAL, WAIT, bare_agent, pipeline
 from support.scripts import prose
 from warmfront import Step
 from warmfront.shared.celery.dispatcher import ADVANCE, RUN, Dispatcher
@@ -47,6 +47,15 @@ def test_the_chords_callback_advances_each_wave(cluster, received, monkeypatch):
     sent = datetime.fromtimestamp(runs[0].message.headers["queued_ms"] / 1000).astimezone()
     gaps = [(b - a).total_seconds() for a, b in pairwise([sent, runs[1].eta, runs[2].eta])]
     assert runs[0].eta is None and all(gap >= 0.29 for gap in gaps)
+
+
+def test_a_run_that_fails_its_task_does_not_break_the_chord(cluster, sim, received, monkeypatch):
+    monkeypatch.setattr(Workers, "sweep", lambda self, queue: [])
+    sim.script = lambda request: REFUSAL if "Read 1." in request.last_text else "Read."
+    cluster.start_inner_worker()
+
+    assert cluster.client().submit(pipeline(*FIRST)).wait(WAIT) == "failed"
+    assert [request.name for request in received] == [RUN, RUN, RUN, ADVANCE]
 
 
 def test_the_sweep_advances_a_wave_whose_callback_is_lost(cluster, received, monkeypatch):

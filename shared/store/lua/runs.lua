@@ -5,6 +5,14 @@
 -- A pipeline's run that parks for longer than this leaves its wave, and does not join another.
 local BRIEF_PARK_MS = 2000
 
+-- A run's first few hundred pauses are kept for its timeline, each as REASON:FROM:UNTIL.
+local PAUSES_BYTES = 8000
+
+local function end_pause(run)
+  local pauses = call('HGET', key('run', run), 'pauses')
+  if pauses and string.sub(pauses, -1) == ':' then call('HSET', key('run', run), 'pauses', pauses .. now_ms) end
+end
+
 local function leave_wave(job, run)
   while run and call('SADD', key('parked', job), run) == 1 do
     local step, parent = unpack(call('HMGET', key('run', run), 'step', 'parent'))
@@ -204,6 +212,7 @@ local function close_run(run, state, outcome, sequel)
   local job, step, session, asked = unpack(call('HMGET', name, 'job', 'step', 'session', 'asked'))
   call('HSET', name, 'state', state, 'outcome', outcome, 'ended', now_ms)
   stand_down(run)
+  end_pause(run)
   call('HDEL', name, 'token', 'woken', 'asked', 'placeless', 'place', 'wants', 'turn')
   for approval in string.gmatch(asked or '', '%S+') do withdraw_approval(job, approval) end
   call('SREM', key('open', job), run)
@@ -252,6 +261,7 @@ function ops.claim(a)
   end
   call('HSET', name, 'state', 'running', 'token', a.token)
   take_slot(a.run)
+  end_pause(a.run)
   call('HSETNX', name, 'started', now_ms)
   call('HSETNX', name, 'since', now_ms)
   call('ZADD', watch, now_ms + LEASE_MS, 'run:' .. a.run)
@@ -294,6 +304,8 @@ function ops.park(a)
     call('HINCRBY', name, 'retried', 1)
     call('HDEL', name, 'since')
   end
+  local pauses = call('HGET', name, 'pauses') or ''
+  if #pauses < PAUSES_BYTES then call('HSET', name, 'pauses', pauses .. ' ' .. a.reason .. ':' .. now_ms .. ':') end
   announce(job, 'run.waiting', step, a.run, {reason = a.reason})
   if a.sleep_ms == 0 or (woken and not a.sleep_ms) then return make_ready(a.run) end
   stand_down(a.run)
