@@ -13,7 +13,7 @@ from pathlib import Path
 from rig import cluster_of, embedded
 
 from warmfront import Agent, AsyncClient
-from warmfront.simulator import api
+from warmfront.simulator import Reply
 
 BOT = Agent(name="bot", model="claude-sonnet-5-6", instructions="Be helpful. " * 600)
 ANSWER = "A sentence of an answer. " * 100
@@ -69,8 +69,8 @@ async def stream_all(url, streams):
 
 def streams(count):
     with cluster_of(0, None) as (cluster, _, sim), tempfile.TemporaryDirectory() as home:
-        api.DELTAS = 160  # Twenty pieces a second, as a live model streams.
-        sim.script, sim.decode_seconds = lambda request: ANSWER, 8
+        # Twenty pieces a second, as a live model streams.
+        sim.script = lambda request: Reply(ANSWER, decode_seconds=8, pieces=160)
         cluster.start_workers(2, WARMFRONT_CONCURRENCY=str(count // 2))
         for url in (cluster.url, ""):
             command = [sys.executable, __file__, "--streams", str(count), "--child", url]

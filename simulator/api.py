@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from warmfront.simulator.core import Call, Core
@@ -13,14 +14,15 @@ from warmfront.simulator.server import Exchange
 
 log = logging.getLogger(__name__)
 
-DELTAS = 4
+_pieces = ContextVar("pieces", default=Reply().pieces)
+"""Of the reply that this thread is sending."""
 FILTERED = ApiError(400, "Output blocked by content filtering policy")
 # What the model gets to say before a fault interrupts it.
 _INTERRUPTED = Reply("This reply will be interrupted.")
 
 
 def deltas(text: str) -> list[str]:
-    size = max(1, -(-len(text) // DELTAS))
+    size = max(1, -(-len(text) // _pieces.get()))
     return [text[start : start + size] for start in range(0, len(text), size)]
 
 
@@ -70,6 +72,7 @@ class Api(ABC):
         if isinstance(answer, Fault) and not answer.interrupts(streaming):
             raise self.fault_error(answer, window)
         reply, fault = (_INTERRUPTED, answer) if isinstance(answer, Fault) else (answer, None)
+        _pieces.set(reply.pieces)
         own = reply.prefill_seconds
         exchange.pause(self.core.prefill_seconds if own is None else own)
         return reply, fault

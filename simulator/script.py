@@ -74,6 +74,8 @@ class Reply:
     citations: Sequence[Citation] = ()
     blocks: Sequence[Mapping[str, Any]] = ()
     """Sent before the text as they are, as Claude's content blocks or Gemini's parts."""
+    pieces: int = 4
+    """How many deltas each block is streamed in."""
 
     @property
     def tokens(self) -> int:

@@ -16,7 +16,7 @@ def script(request):
         if "order" in asked or "refund" in asked:
             return ToolCall("orders")
         if "terms" in asked:
-            return Reply(TERMS, decode_seconds=20)
+            return Reply(TERMS, decode_seconds=20, pieces=300)
         return _said("Ask about your orders, a refund, or our terms.")
     result = request.tool_results[0]
     if result.name == "refund":
@@ -30,4 +30,4 @@ def script(request):
 
 
 def _said(text):
-    return Reply(f"{random.choice(OPENINGS)} {text}", decode_seconds=0.3)
+    return Reply(f"{random.choice(OPENINGS)} {text}", decode_seconds=0.5, pieces=10)

@@ -75,7 +75,7 @@ def test_a_message_behind_an_approval_says_so_and_an_interruption_goes_on(sim, s
 
 
 def test_an_interruption_keeps_what_had_been_said(sim, client):
-    sim.script = replies(Reply("word " * 2000, decode_seconds=20), "Stopped.")
+    sim.script = replies(Reply("word " * 2000, decode_seconds=60, pieces=600), "Stopped.")
     chat = client.session(agent())
     first = chat.send("Go on and on.")
     next(event for event in first.events(timeout=30) if event.text)

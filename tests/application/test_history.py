@@ -162,7 +162,7 @@ def test_a_fork_reads_its_parents_cache_and_outlives_it(sim, serve):
 
 
 def test_a_fork_leaves_out_the_turn_in_progress(sim, client):
-    sim.script = replies("One.", Reply("word " * 2000, decode_seconds=20))
+    sim.script = replies("One.", Reply("word " * 2000, decode_seconds=60, pieces=600))
     chat = client.session(agent())
     chat.send("First").result(30)
     running = chat.send("Second")

@@ -1,8 +1,10 @@
 import subprocess
 import sys
+from pathlib import Path
 
 from warmfront.shared.definitions.agent import Agent, _Fields
 
+ROOT = Path(__file__).parents[2]
 THEIR_TESTS = """
 import asyncio
 
@@ -19,7 +21,8 @@ BOT = Agent(name="bot", model="claude-sonnet-5-6", instructions="Be brief. " * 2
 def test_each_test_begins_with_nothing(simulated, n):
     client = simulated.client
     assert (client.jobs(), client.usage().calls, simulated.simulator.calls) == ([], 0, [])
-    simulated.reply(ToolCall("number"), "Hello.", Reply("Slow. " * 99, decode_seconds=2), "Unused")
+    slow = Reply("Slow. " * 99, decode_seconds=60, pieces=600)
+    simulated.reply(ToolCall("number"), "Hello.", slow, "Unused")
     bot = BOT.replace(tools=[tool(lambda: n, name="number")])
     chat = client.session(bot, id="same")
     assert chat.send("Hi", idempotency_key="same").result(30).text == "Hello."
@@ -88,7 +91,7 @@ def test_the_fixture_serves_a_users_own_tests(tmp_path, monkeypatch):
 
 def test_a_type_checker_knows_a_results_type(tmp_path):
     (tmp_path / "typed.py").write_text(TYPED)
-    assert "Success" in run(tmp_path, "mypy", "--strict", "--follow-imports=silent", "typed.py")
+    assert "Success" in run(ROOT, "mypy", tmp_path / "typed.py")  # There it finds the lint's cache.
 
 
 def test_a_type_checker_knows_every_field_of_an_agent():
