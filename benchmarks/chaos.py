@@ -23,7 +23,17 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from chaos_app import CLERK, DESK, GREEDY, RUN_CAP_USD, TENANT, TENANT_CAP_USD, WORKFLOW, Model
+from chaos_app import (
+    CLERK,
+    DESK,
+    GREEDY,
+    NIGHTLY,
+    RUN_CAP_USD,
+    TENANT,
+    TENANT_CAP_USD,
+    WORKFLOW,
+    Model,
+)
 from rig import forget_own_settings
 
 from support.cluster import Cluster
@@ -35,6 +45,8 @@ BLOWS = ("kill a worker", "kill Redis", "drop connections", "stop a worker", "fr
 BLOWS += ("kill PostgreSQL",)
 ROUND_SECONDS = 15
 FREEZE_SECONDS = 10
+BATCH_POLL_SECONDS = 1.2
+"""A batch is taken not to exist after ten of these, which must outlast a freeze."""
 SETTLE_SECONDS = 120
 ENDINGS = {"budget": "capped", "interrupted": "interrupted"}
 """A function that is not idempotent fails its step, if a crash interrupts it."""
@@ -61,6 +73,10 @@ def submit(client: Client, name: str, kind: str) -> Case:
     if kind == "pipeline":
         job = client.submit(DESK, {"case": name, "parts": ["a", "b", "c"]})
         return Case(name, kind, [job], ["<a><b><c><sum>"])
+    if kind == "nightly":
+        inputs = {"case": name, "parts": ["a", "b", "c"]}
+        job = client.submit(NIGHTLY, inputs, finish_within_seconds=8 * 3600)
+        return Case(name, kind, [job], ['["<a>", "<b>", "<c>"]'])
     if kind == "workflow":
         job = client.submit(WORKFLOW, {"case": name})
         return Case(name, kind, [job], ["[True, False, True] None <round1,round2>"])
@@ -77,10 +93,10 @@ def continue_chat(client: Client, case: Case) -> None:
 
 
 def plan(jobs: int, chance: random.Random) -> list[str]:
-    kinds = ["greedy", "tenant", "chat", "pipeline", "workflow"]  # Even the shortest run has each.
+    kinds = ["greedy", "tenant", "chat", "pipeline", "workflow", "nightly"]  # Every run has each.
     while (left := jobs - len(kinds) - 2 * kinds.count("chat")) > 0:
         weights = {"task": 8, "chat": 4 * (left >= 3), "pipeline": 4, "tenant": 3, "greedy": 1}
-        weights["workflow"] = 4
+        weights |= {"workflow": 4, "nightly": 3}
         kinds += chance.choices(list(weights), list(weights.values()))
     return kinds
 
@@ -184,6 +200,9 @@ def audit(
             problems.append(f"{case.name} was billed ${bill:.6f}; the ledger has ${ledger:.6f}")
         if repeats > unknown:
             problems.append(f"{case.name} paid for {repeats} calls again, with {unknown} cut off")
+        batched = [call.request.text for call in calls if call.tier == "batch"]
+        if len(set(batched)) < len(batched):
+            problems.append(f"{case.name} paid twice for a call in a batch")
         if case.kind == "greedy" and ledger > RUN_CAP_USD:
             problems.append(f"{case.name} passed its cap, with ${ledger:.6f}")
     if tenant_usd > TENANT_CAP_USD:
@@ -201,6 +220,8 @@ def audit(
         "workflows": str(sum(case.kind == "workflow" for case in cases)),
         "ended by an interrupted function": str(failed["interrupted"]),
         "calls billed": str(len(sim.calls)),
+        "batches": str(len(sim.batches.all)),
+        "calls in batches": str(sum(call.tier == "batch" for call in sim.calls)),
         "calls cut off": str(cut_off),
         "calls paid for again": str(again),
         "side effects run twice": f"{sum(n > 1 for n in charges.values())} of {len(charges)}",
@@ -218,6 +239,8 @@ def run(jobs: int, seconds: float, seed: int, folder: Path) -> tuple[dict[str, s
         environment = {**sim.env(), "GEMINI_API_KEY": "", "CHAOS_FOLDER": str(folder)}
         environment |= {"WARMFRONT_SHUTDOWN_SECONDS": "5", "WARMFRONT_STALL_SECONDS": "10"}
         environment |= {"WARMFRONT_DATABASE_URL": database, "WARMFRONT_ARCHIVE_AFTER_SECONDS": "0"}
+        environment["WARMFRONT_BATCH_POLL_SECONDS"] = str(BATCH_POLL_SECONDS)
+        sim.batches.seconds, sim.batches.hook = 1, model.meddle_with_batches
         # With less, a killed Redis may forget its last second, and a call with it.
         cluster = Cluster(folder, environment)
         cluster.environment["PYTHONPATH"] = str(Path(__file__).parent)

@@ -63,6 +63,13 @@ DESK = Pipeline(
     ],
 )
 
+# With no cache to lose, every round is cheaper in a batch.
+NIGHT_CLERK = CLERK.replace(name="night clerk", cache=CachePolicy(enabled=False))
+NIGHTLY = Pipeline(
+    name="nightly",
+    steps=[Step("each", agent=NIGHT_CLERK, task="Bill {{case}}/{{item}}", map_over="parts")],
+)
+
 
 def load(case: str) -> list[dict]:
     time.sleep(0.2)
@@ -116,7 +123,7 @@ class Model:
 
     def __init__(self, seed: int) -> None:
         self.faults = 0
-        self._seed = seed
+        self._seed, self._losses = seed, random.Random(seed)
         self._attempts: Counter[tuple[str, int]] = Counter()
         self._lock = threading.Lock()
 
@@ -134,6 +141,14 @@ class Model:
         upstream = re.findall(r"<[abc]>", request.text)
         parts = [name.partition("/")[2] for name in [*earlier, account]]
         return f"{''.join(upstream)}<{','.join(parts)}>"
+
+    def meddle_with_batches(self, moment: str) -> None:
+        """A slow answer lets a blow land around a creation or a collection. Some are lost."""
+        if moment in ("created", "collected"):
+            time.sleep(0.3)
+            if self._losses.random() < 2 * FAULT_RATE:
+                self.faults += 1
+                raise ConnectionError
 
     def _fault(self, account: str, step: int) -> Fault | None:
         with self._lock:

@@ -48,7 +48,7 @@ def embedded(seed=0):
 
 
 @contextmanager
-def cluster_of(workers, app):
+def cluster_of(workers, app, **environment):
     """Redis and each worker are processes of their own. `app` is a module in this folder."""
     from support.cluster import Cluster
 
@@ -58,7 +58,7 @@ def cluster_of(workers, app):
         tempfile.TemporaryDirectory() as folder,
         closing(Cluster(folder, sim.env())) as cluster,
     ):
-        cluster.start_workers(workers, app, PYTHONPATH=str(HERE))
+        cluster.start_workers(workers, app, PYTHONPATH=str(HERE), **environment)
         yield cluster, cluster.client(), sim
 
 

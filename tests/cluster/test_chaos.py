@@ -23,5 +23,6 @@ def test_the_short_chaos_run_loses_nothing_and_pays_nothing_twice():
         "provider faults",
         "ended by a cap",
         "workflows",
+        "calls in batches",
     ):
         assert int(figures[name]), name
