@@ -10,7 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from cachetools import LRUCache, cached
@@ -57,7 +57,7 @@ class StepFunctions:
     def run(self, lease: Lease, control: Control) -> tuple[Outcome, list[Op]]:
         """Its outcome, and the operations that store the documents in it."""
         run, blobs = lease.run, self.store.blobs
-        call = _stored_call(blobs.get(run.function))
+        call = unpack(blobs.get(run.function), FunctionCall)
         code = self.source.find(lease.assignment.job, call)
         caller = _Caller(self, lease.assignment, call, code, control)
         bound = caller.bind(run.item or 0, run.ask.text)
@@ -94,11 +94,6 @@ class StepFunctions:
                 yield caller.call(caller.bind(index, item), bool, CONDITION_SECONDS)
         except Halt as halt:
             raise JobFailed(halt.failure) from None
-
-
-@lru_cache(16)
-def _stored_call(data: bytes) -> FunctionCall:
-    return unpack(data, FunctionCall)
 
 
 def _begin_once(store: Store, lease: Lease, name: str) -> None:
