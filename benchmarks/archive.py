@@ -27,9 +27,11 @@ from rig import forget_own_settings
 from support.archive import move_everything
 from support.postgres import Postgres
 from support.scripts import prose
-from warmfront import Agent, Budget, CachePolicy, Client, tool
+from warmfront import Agent, Budget, CachePolicy, Client, Usage, tool
 from warmfront.orchestrator.dashboard.server import running
+from warmfront.shared.archive.spending import replace_page, sum_days
 from warmfront.shared.archive.subjects import Writer, read_parts
+from warmfront.shared.records.spending import Line
 from warmfront.shared.store.connection import op, pack, unpack
 from warmfront.shared.store.subjects import HEAD, Part
 from warmfront.simulator import Simulator, ToolCall
@@ -165,10 +167,22 @@ def cold_start(jobs: int) -> Figures:
         )
 
 
+def add_spending(client: Client) -> None:
+    """A month in which 100 of the tenants spend in each hour."""
+    now, usage = int(time.time()) // 3600, Usage(14, 900, 9_000, output=700, usd=0.01)
+    for hour in range(now - 30 * 24, now):
+        tenants = (f"tenant-{(hour * 100 + n) % TENANTS:03}" for n in range(100))
+        rest = (AGENT.name, None, AGENT.model, "live", "step", {"env": "prod"}, usage)
+        with client.store.link.writing() as write:
+            replace_page(write.sql, f"{hour}-copy", [Line(hour, name, *rest) for name in tenants])
+            sum_days(write.sql, [hour])
+
+
 def lists_and_pages(jobs: int) -> Figures:
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with Client() as client, running(client.store) as url:
         Copies(client).to_sql(client, range(client.store.jobs.count(), jobs))
+        add_spending(client)
         [old] = client.jobs(limit=1, offset=jobs // 2)
         [(moment, _)] = [next(client.store.lists.newest([f"tenant={old.spec.tenant}"], None, 1))]
         both = {"tenant": "tenant-001", "labels": {"env": "prod"}}
@@ -183,10 +197,12 @@ def lists_and_pages(jobs: int) -> Figures:
             ),
             "... half way down, by offset": partial(client.jobs, offset=jobs // 2),
             "`client.sessions()`": client.sessions,
+            "Spending by tenant, 30 days": partial(client.spending, "tenant", since="30d"),
             "An old job's result": lambda: client.job(old.id).result(),
         }
         pages = {
             "overview": "",
+            "overview, 30 days": "?period=30d",
             "jobs": "jobs",
             "jobs, half way down": f"jobs?before={moment - 5 * jobs}-0",
             "jobs by tenant and label": "jobs?tenant=tenant-001&label=env=prod",

@@ -16,6 +16,7 @@ from warmfront.shared.errors import InvalidRequest, did_you_mean
 from warmfront.shared.records.spending import (
     EACH_LABEL,
     HOUR_SECONDS,
+    LAST_HOUR,
     NAMES,
     ONE_LABEL,
     PERIODS,
@@ -26,7 +27,6 @@ from warmfront.shared.text import checked_name
 Moment = datetime | date | timedelta | float | str
 """UTC unless it names a zone. A `timedelta`, `"12h"` or `"7d"` is that long ago."""
 MOST_PARTS = 12
-LAST_HOUR = 24 * 365 * 7000
 _AGO = re.compile(r"(\d{1,6}) ?([hdw])")
 _HOURS = {"h": 1, "d": 24, "w": 168}
 

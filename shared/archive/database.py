@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
@@ -115,7 +116,7 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (exc.DBAPIError, exc.TimeoutError, exc.PendingRollbackError, OSError) as error:
+        except (exc.DBAPIError, exc.TimeoutError, exc.InvalidRequestError, OSError) as error:
             self._identity = None  # What answers next may be another database.
             raise ArchiveUnavailable(self._problem(error)) from None
 
@@ -174,6 +175,19 @@ def _postgresql(url: sa.URL) -> sa.Engine:
         "client_encoding": "utf8",
     }
     options = {name: value for name, value in defaults.items() if name not in url.query}
-    return sa.create_engine(
-        url, connect_args=options, pool_size=2, pool_pre_ping=True, hide_parameters=True
-    )
+    engine = sa.create_engine(url, connect_args=options, hide_parameters=True)
+    sa.event.listen(engine, "checkout", _ping)
+    return engine
+
+
+def _ping(connection: Any, *pool: object) -> None:
+    """SQLAlchemy's own ping has no time limit, so a frozen server would hang its caller."""
+    server = connection.pgconn
+    try:
+        server.send_query(b"")
+        answered = wait([server.socket], CONNECT_SECONDS)
+        is_alive = bool(answered) and len(list(iter(server.get_result, None))) == 1
+    except connection.Error as error:
+        raise exc.DisconnectionError from error
+    if not is_alive or server.status:
+        raise exc.DisconnectionError

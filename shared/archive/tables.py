@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Column,
@@ -94,6 +96,15 @@ holds = Table(
     sqlite_with_rowid=False,
 )
 
+
+def _counters() -> list[Column[Any]]:
+    dollars = Numeric(20, 9, asdecimal=False)
+    return [
+        Column(name, dollars if name.startswith("usd") else BigInteger(), nullable=False)
+        for name in Usage.__struct_fields__
+    ]
+
+
 spending = Table(
     "warmfront_spending",
     metadata,
@@ -107,12 +118,7 @@ spending = Table(
     Column("tier", Text),
     Column("kind", Text),
     Column("label_set", Id),
-    *(
-        Column(name, Numeric(20, 9, asdecimal=False), nullable=False)
-        if name.startswith("usd")
-        else Column(name, BigInteger, nullable=False)
-        for name in Usage.__struct_fields__
-    ),
+    *_counters(),
     Index("warmfront_spending_hour", "hour"),
 )
 
@@ -123,3 +129,14 @@ labels = Table(
     Column("name", Text, primary_key=True),
     Column("value", Text, nullable=False),
 )
+
+daily = Table(
+    "warmfront_daily",
+    metadata,
+    Column("part", Id, primary_key=True),
+    Column("day", Integer, primary_key=True),
+    Column("value", Id, primary_key=True),
+    *_counters(),
+    sqlite_with_rowid=False,
+)
+"""`spending` summed by each one of its names, and by label, for every day but the latest."""

@@ -15,6 +15,7 @@ NAMES = ("tenant", "agent", "pipeline", "model", "tier", "kind")
 PERIODS = {"hour": "%Y-%m-%dT%H:00Z", "day": "%Y-%m-%d", "month": "%Y-%m"}
 EACH_LABEL, ONE_LABEL = "label", "label:"
 HOUR_SECONDS = 3600
+LAST_HOUR = 24 * 365 * 7000
 ORIGIN_LABELS = "cli."
 """These say where the command line found a job's file, and nothing about who pays."""
 

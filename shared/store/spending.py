@@ -54,7 +54,9 @@ class SpendingBook:
             from warmfront.shared.archive import spending as table
 
             with self._link.reading() as sql:
-                for group, usage in table.sums(sql, query, list(pages)):
+                for group, usage in table.sums(
+                    sql, query, {page: _hour_of(page) for page in pages}
+                ):
                     sums[group] += usage
         rows = [Spending(dict(zip(query.by, g, strict=True)), _exact(u)) for g, u in sums.items()]
         return sorted(rows, key=_order)
@@ -78,6 +80,7 @@ class SpendingBook:
                     write.then.append(
                         op("saved_spending", page=page, charges=charges, quiet_ms=quiet_ms)
                     )
+                table.sum_days(write.sql, list(map(_hour_of, pages)))
 
     def forget_old(self) -> None:
         """For a Redis with no archive, which cannot keep them for good."""
@@ -96,8 +99,12 @@ class SpendingBook:
         return {page: fields for page, fields in zip(pages, found, strict=True) if fields}
 
 
+def _hour_of(page: str) -> int:
+    return int(page.partition("-")[0])
+
+
 def _lines(page: str, fields: Mapping[bytes, bytes]) -> Iterator[Line]:
-    hour = int(page.partition("-")[0])
+    hour = _hour_of(page)
     for field, packed in fields.items():
         if field not in _BOOKKEEPING:
             payer, model, tier, kind = unpack(field, tuple[str, str, str, str])
@@ -111,7 +118,9 @@ def _lines(page: str, fields: Mapping[bytes, bytes]) -> Iterator[Line]:
 
 def _exact(usage: Usage) -> Usage:
     """Whole nanodollars, so that a sum does not depend on where its parts were."""
-    return Usage(*(round(amount, 9) for amount in msgspec.structs.astuple(usage)))
+    amounts = msgspec.structs.astuple(usage)
+    exact: list[Any] = [round(a * NANO) / NANO if isinstance(a, float) else a for a in amounts]
+    return Usage(*exact)
 
 
 def _order(row: Spending) -> tuple[Any, ...]:

@@ -181,6 +181,18 @@ def test_live_work_goes_on_while_the_database_is_down(postgres, open_client, sim
     assert client.spending()[0].usage.usd == pytest.approx(sim.usd)
 
 
+def test_a_frozen_database_gives_an_error_and_no_hang(postgres, open_client, monkeypatch):
+    monkeypatch.setattr("warmfront.shared.archive.database.CONNECT_SECONDS", 0.2)
+    client = open_client(database_url=f"{postgres.new_database()}?connect_timeout=2")
+    client.store.link.catch_up()
+    postgres.signal("STOP")
+    try:
+        with pytest.raises(ArchiveUnavailable, match="timeout"):
+            client.spending()
+    finally:
+        postgres.signal("CONT")
+
+
 def test_a_cluster_is_backed_up_and_restored_as_the_manual_says(postgres, cluster, sim, tmp_path):
     url, restored_url = postgres.new_database(), postgres.new_database()
     cluster.start_inner_worker(database_url=url)

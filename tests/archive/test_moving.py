@@ -137,6 +137,15 @@ def test_an_idempotency_key_and_a_resume_reach_the_archive(database, client, sim
     assert len(sim.calls) == 5
 
 
+def test_a_turn_is_resumed_in_an_archived_chat(client):
+    chat = client.session(agent(budget=Budget(tokens_per_run=1)))
+    turn = chat.send("Hello.")
+    assert turn.wait(30) == "failed"
+    move_everything(client)
+    turn.resume(budget=Budget(tokens_per_run=10**6)).result(30)
+    assert [message.role for message in chat.history()] == ["user", "assistant"]
+
+
 def test_only_what_has_ended_and_aged_moves(open_client, sim):
     client, release = open_client(archive_after_seconds=3600), threading.Event()
     done = client.run(agent(), "Go.")

@@ -1,6 +1,7 @@
 """Spending adds up to the provider's bill, wherever its lines are kept."""
 
 import csv
+import random
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -9,8 +10,10 @@ import pytest
 import sqlalchemy as sa
 
 from support.scripts import agent
-from warmfront import InvalidRequest, Pipeline, Step
+from warmfront import InvalidRequest, Pipeline, Step, Usage
 from warmfront.orchestrator.cli import main
+from warmfront.shared.archive import spending as table
+from warmfront.shared.records.spending import Line, SpendingQuery
 
 ODD = "a\"b'=; DROP"
 QUESTIONS = [
@@ -96,3 +99,29 @@ def test_a_wrong_question_is_refused_with_its_cause(client):
     ]:
         with pytest.raises(InvalidRequest, match=cause):
             client.spending(by, **filters)
+
+
+def test_sums_by_the_day_agree_with_the_lines(database, open_client):
+    chance, store, lines = random.Random(3), open_client().store, []
+    for page in range(25):
+        hour = 480_000 + (page * 6 if page % 3 else chance.randrange(150))  # Some come late.
+        names = [chance.choice(["a", "b", None]) for _ in range(3)]
+        labels = chance.choice([{}, {"x": "1"}, {"x": "2", "y": "1"}])
+        lines.append(Line(hour, *names, "model", "live", "step", labels, Usage(1, usd=page / 8)))
+        with store.link.writing() as write:
+            table.replace_page(write.sql, f"{hour}-{page}", lines[-1:])
+            table.sum_days(write.sql, [hour])
+
+    for by in [(), ("tenant",), ("label",), ("day", "agent"), ("month", "day"), ("tenant", "kind")]:
+        for first in (None, *chance.sample(range(480_000, 480_080), 3), 480_024):
+            last = first and first + chance.choice([23, 47, 60])
+            query, expected = SpendingQuery(by=by, first_hour=first, last_hour=last), {}
+            for line in lines:
+                for group in (
+                    query.groups_of(line) if not first or first <= line.hour <= last else ()
+                ):
+                    expected[group] = expected.get(group, Usage()) + line.usage
+            found = {tuple(row.group.values()): row.usage for row in store.spending.query(query)}
+            assert found == expected, query
+    with store.link.reading() as sql:
+        assert sql.scalar(sa.text("SELECT count(DISTINCT day) FROM warmfront_daily")) >= 5

@@ -32,7 +32,7 @@ def move_everything(client):
 
 def history_rows(client):
     """How many each table has, of those that have any."""
-    kept = (tables.state, tables.spending, tables.labels)
+    kept = (tables.state, tables.spending, tables.daily, tables.labels)
     with client.store.link.reading() as sql:
         counts = {
             table.name: sql.scalar(sa.select(sa.func.count()).select_from(table))

@@ -62,11 +62,14 @@ class Postgres:
         """Every process of it, with no chance to write anything."""
         if self.server.poll() is not None:
             return
-        pid = self.server.pid
-        self.server.send_signal(signal.SIGSTOP)
-        children = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()
-        subprocess.run(["kill", "-KILL", str(pid), *children], capture_output=True)
+        self.signal("KILL")
         self.server.wait()
+
+    def signal(self, name):
+        pid = str(self.server.pid)
+        self.server.send_signal(signal.SIGSTOP)  # So that it starts no more.
+        children = subprocess.run(["pgrep", "-P", pid], capture_output=True).stdout.split()
+        subprocess.run(["kill", f"-{name}", pid, *children], capture_output=True)
 
     def close(self):
         self.server.send_signal(signal.SIGQUIT)

@@ -33,6 +33,11 @@ def _index(table: str, column: str, **options: Any) -> None:
     op.create_index(f"warmfront_{table}_{column}", f"warmfront_{table}", [column], **options)
 
 
+def _counters() -> list[sa.Column[Any]]:
+    counts = [_required(name, sa.BigInteger) for name in COUNTS.split()]
+    return counts + [_required(name, sa.Numeric(20, 9)) for name in DOLLARS.split()]
+
+
 def upgrade() -> None:
     number, data = sa.BigInteger, sa.LargeBinary
     state = _table("state", _key("identity", sa.Text), _required("version", number))
@@ -62,8 +67,8 @@ def upgrade() -> None:
         _required("hour", sa.DateTime(timezone=True)),
         *(sa.Column(name, sa.Text) for name in names),
         sa.Column("label_set", Id),
-        *(_required(name, number) for name in COUNTS.split()),
-        *(_required(name, sa.Numeric(20, 9)) for name in DOLLARS.split()),
+        *_counters(),
     )
     _index("spending", "hour")
+    _table("daily", _key("part"), _key("day", sa.Integer), _key("value"), *_counters(), narrow=True)
     _table("labels", _key("label_set"), _key("name", sa.Text), _required("value", sa.Text))
