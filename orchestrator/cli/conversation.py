@@ -42,7 +42,8 @@ def converse(
 
         for job in turns():
             code = _turn(client, job, loaded, as_json)
-            if code == Exit.WAITING or (code and not terminal.can_ask()):
+            is_blocked = code and (failure := job.info().failure) and failure.kind == "blocked"
+            if code == Exit.WAITING or (code and not is_blocked and not terminal.can_ask()):
                 break
         if session.exists():
             usage = terminal.usage_line(session.usage())
@@ -90,7 +91,7 @@ def _turn(client: Client, job: Job, loaded: Loaded, as_json: bool) -> Exit:
     if not as_json:
         terminal.note_sources(result.citations)
     if result.failure:
-        terminal.note(result.failure.message, "red")
+        terminal.note_failure(result.failure)
     elif result.status != "succeeded":
         terminal.note(describe_pending(job.approvals()), "yellow")
         return Exit.WAITING

@@ -149,10 +149,11 @@ class Follower:
         usage = terminal.usage_line(result.usage)
         terminal.note(f"Job {self.job.id} {result.status}: {usage}.", "dim")
         if result.failure:
-            terminal.note(result.failure.message, "red")
+            terminal.note_failure(result.failure)
             caps = result.failure.details.get("cap")
             larger = f" --budget {caps}=AMOUNT" if caps else ""
-            terminal.note(f"To run what is missing: warmfront resume {self.job.id}{larger}")
+            if result.failure.details.get("on") != "message":  # It would be blocked again.
+                terminal.note(f"To run what is missing: warmfront resume {self.job.id}{larger}")
         elif result.status != "succeeded":
             terminal.note(describe_pending(self.job.approvals()), "yellow")
             return Exit.WAITING

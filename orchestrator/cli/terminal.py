@@ -17,6 +17,7 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from warmfront.orchestrator.client.results import StepResult
+    from warmfront.shared.errors import Failure
     from warmfront.shared.records.messages import Citation
 from warmfront.shared.records.usage import Usage
 
@@ -135,6 +136,11 @@ def usage_line(usage: Usage) -> str:
         f"{dollars(usage.usd)} for {counted(usage.calls, 'call')}, "
         f"{usage.cached_share:.0%} of input from cache"
     )
+
+
+def note_failure(failure: Failure) -> None:
+    hook = failure.details.get("hook")
+    note(f"Blocked by hook {hook!r}: {failure.message}" if hook else failure.message, "red")
 
 
 def note_sources(citations: Sequence[Citation]) -> None:

@@ -352,7 +352,8 @@ class Client:
         for attachment in (one for message in messages for one in message.attachments):
             submission.hold(attachment.data)
         tenant, caps = submission.party
-        log = list(log_of(messages, self.store.clock()))
+        screened = tuple(hook.name for hook in agent.hooks if hook.on == "message")
+        log = list(log_of(messages, self.store.clock(), screened))
         contents = [*submission.contents(), sessions.list_as_used(session, tenant, options.labels)]
         party = SessionOwner(tenant, agent.name, caps)
         sessions.create(session, party, self._backend.owner, origin, log, contents)

@@ -87,7 +87,7 @@ def _back_to_a_turn(newest_first: Iterable[Numbered], messages: int) -> list[Num
     events = []
     for ref, event in newest_first:
         events.append((ref, event))
-        messages -= _is_message(event)
+        messages -= _is_message(event) and not _is_part(event)
         if messages <= 0 and isinstance(event, log.Asked):
             break
     return events[::-1]
@@ -101,9 +101,30 @@ def _is_message(event: log.LogEvent) -> bool:
     return isinstance(event, log.ImportedReply | log.Interrupted | log.ToolEnded)
 
 
+def _is_part(event: log.LogEvent) -> bool:
+    """Of an answer that a later reply goes on with."""
+    if not isinstance(event, log.Replied) or event.stop in ("end", "refused"):
+        return False
+    return not any(isinstance(block, ToolCall) for block in event.blocks)
+
+
+def _accepted(events: Iterable[Numbered]) -> Iterator[Numbered]:
+    """Without the earlier parts of an answer that a hook went on to rewrite or to stop."""
+    parts: list[Numbered] = []
+    for ref, event in events:
+        if isinstance(event, log.Replied) and (event.restarts or event.objection):
+            parts = []
+        if _is_part(event):
+            parts.append((ref, event))
+        elif isinstance(event, log.Asked) or _is_message(event):
+            yield from (*parts, (ref, event))
+            parts = []
+    yield from parts
+
+
 def _messages(store: Store, events: Iterable[Numbered]) -> Iterator[Message]:
     at, job, tools = 0.0, None, dict[str, str]()
-    for ref, event in events:
+    for ref, event in _accepted(events):
         if isinstance(event, log.Asked):
             at, job = event.at, event.run.partition(".")[0] or None
         if not _is_message(event):

@@ -94,13 +94,15 @@ def digest_of(messages: Iterable[PlainMessage]) -> str:
     return digest(*(digest(repr(m), *(one.data for one in m.attachments)) for m in messages))
 
 
-def log_of(messages: Sequence[PlainMessage], at: float) -> Iterator[LogEvent]:
+def log_of(
+    messages: Sequence[PlainMessage], at: float, screened: tuple[str, ...]
+) -> Iterator[LogEvent]:
     if messages[0].role != "user":
-        yield Asked(run="", at=at, text="", preamble=(Text(OPENING),))
+        yield Asked(run="", at=at, text="", preamble=(Text(OPENING),), screened=screened)
     for message in messages:
         media = tuple(map(media_for, message.attachments))
         if message.role == "user":
-            yield Asked(run="", at=at, text=message.text, media=media)
+            yield Asked(run="", at=at, text=message.text, media=media, screened=screened)
         elif message.role == "assistant":
             # No provider takes an attachment in a reply.
             text = "\n".join([message.text, *(f"[{one.media_type}]" for one in media)])

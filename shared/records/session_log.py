@@ -120,6 +120,8 @@ class Asked(_Stored, frozen=True, tag="asked"):
     channel: str | None = None
     trust: Trust = "user"
     told_time: bool = False
+    screened: tuple[str, ...] = ()
+    """The message hooks that an imported history has passed."""
     documents: tuple[tuple[Media, ...], ...] = ()
     version: int = 0
 

@@ -12,6 +12,7 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from warmfront.shared.definitions.resources import Resource
+from warmfront.shared.errors import InvalidRequest
 
 CLOSING_SECONDS = 10
 
@@ -51,6 +52,13 @@ class Resources:
     def get(self, resource: Resource[Any]) -> Any:
         """One that fails to open raises in its caller, and the next caller tries again."""
         if inspect.isasyncgenfunction(resource.generator):
+            try:
+                asyncio.get_running_loop()
+            except RuntimeError:
+                name = resource.generator.__name__
+                raise InvalidRequest(
+                    f"Resource {name!r} is async, so only an async function can use it."
+                ) from None
             return self._get_async(resource)
         with self._locks[resource]:
             if resource not in self._opened:

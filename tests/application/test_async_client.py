@@ -1,6 +1,7 @@
 import asyncio
 import threading
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Literal
 
 import pytest
@@ -85,6 +86,9 @@ def test_events_tell_thinking_and_a_sub_agent_from_the_answer(sim, client):
     }
 
 
+LONG = "12345678901234567890.12"
+
+
 @dataclass
 class Refund:
     usd: int
@@ -103,6 +107,7 @@ def test_a_result_has_any_type_that_pydantic_reads(sim, serve):
         (Literal["spam", "ham"], "ham\n", "ham"),
         (str, "Plain words.", "Plain words."),
         (int | None, "null", None),
+        (tuple[Decimal, float], f"[{LONG}, {LONG}]", (Decimal(LONG), float(LONG))),
         (bool, "false", False),
     ]
     agents = [agent(name=f"a{n}", output=output) for n, (output, _, _) in enumerate(cases)]

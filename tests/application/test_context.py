@@ -134,3 +134,12 @@ def test_a_resource_opens_once_on_the_tools_loop_and_closes_at_shutdown(sim, cli
     assert log == ["tried", "tried"]
     client.close()
     assert log[2:] == ["pool closed", "cache closed"]
+
+
+def test_a_plain_function_is_told_that_it_cannot_use_an_async_resource():
+    @resource
+    async def pool():
+        yield
+
+    with pytest.raises(InvalidRequest, match="'pool' is async"):
+        RunContext().resource(pool)

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from support.pictures import image_bytes
-from support.scripts import agent, pings_of, prose, replies
+from support.scripts import SONNET, agent, pings_of, prose, replies
 from support.stored import all_stored
-from warmfront import Attachment, InvalidRequest, NotFound
+from warmfront import Attachment, Compaction, ContextPolicy, InvalidRequest, NotFound
 from warmfront.orchestrator.client.formats import parse_message, render_messages
 from warmfront.orchestrator.client.importing import in_order, read_history
 from warmfront.simulator import Reply, ToolCall
@@ -225,3 +225,20 @@ def test_an_idle_session_is_not_pinged_until_its_next_message(sim, client, clock
     chat.send("Back").result(30)
     clock.advance(290)
     assert len(pings_of(sim)) == 1
+
+
+def test_going_idle_does_not_move_a_session_up_the_list(client):
+    first, second = (client.session(agent(), id=name, history=ANTHROPIC) for name in "ab")
+    first.idle()
+    assert [one.id for one in client.sessions()] == [second.id, first.id]
+
+
+def test_a_history_longer_than_any_window_has_its_latest_part_summarised(sim, open_client):
+    client = open_client(models={SONNET: {"window": 30_000}})
+    roles = ("user", "assistant") * 150
+    history = [{"role": role, "content": prose(400, f"m{n}")} for n, role in enumerate(roles)]
+    sim.script = replies()
+    small = ContextPolicy(compaction=Compaction(model=SONNET))
+    client.session(agent(max_tokens=2000, context=small), history=history).send("Go on.").result(30)
+    assert "m280 1" in sim.calls[0].request.text
+    assert "Active Work" in sim.calls[-1].request.text

@@ -12,6 +12,7 @@ from warmfront import (
     Hook,
     InvalidRequest,
     JobBlocked,
+    JobFailed,
     Pipeline,
     Retry,
     Step,
@@ -167,6 +168,7 @@ def test_an_answer_that_is_cut_off_is_reviewed_whole(sim, client):
     sim.script = replies(Reply(f"{CARD} and {CARD[:8]}", stop_reason="max_tokens"), CARD[8:])
     job = client.run(agent(hooks=[mask_answer]), "Go.")
     assert job.result(30).text == "".join(e.text for e in job.events()) == "[card] and [card]"
+    assert [message.text for message in job.transcript()] == ["Go.", "[card] and [card]"]
     assert CARD not in all_stored(client)
 
 
@@ -211,3 +213,14 @@ def test_hooks_are_named_in_yaml_and_a_wrong_one_is_refused_where_it_is_defined(
         hook("after_tool")(lambda text: text)
     with pytest.raises(InvalidRequest, match="Say where"):
         hook(masked)
+
+
+def test_a_history_that_missed_a_workers_hook_is_not_sent(sim, cluster):
+    class app:
+        bot = agent(hooks=[mask_message])
+
+    cluster.start_inner_worker(app)
+    chat = cluster.client().session(agent(), history=[{"role": "user", "content": CARD}])
+    with pytest.raises(JobFailed, match="imported without the agent's hook 'mask_message'"):
+        chat.send("Hello").result(30)
+    assert sim.calls == []

@@ -6,6 +6,7 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -101,7 +102,8 @@ def on_repetition(progress: Progress) -> Outcome | Nudged | None:
 def _validated(text: str, schema: dict[str, Any], model: TypeAdapter[Any] | None) -> str:
     """The one answer in the text that fits. Fenced JSON outranks JSON in the prose."""
     problem: ValueError | None = None
-    for values in _candidates(text):
+    number = _exactly if _takes_decimals(schema) else float
+    for values in _candidates(text, json.JSONDecoder(strict=False, parse_float=number)):
         fitting = set()
         for value in values:
             try:
@@ -120,20 +122,33 @@ def _validated(text: str, schema: dict[str, Any], model: TypeAdapter[Any] | None
     return _canonical(json.loads(text), schema, model)
 
 
-def _candidates(text: str) -> Iterator[list[Any]]:
+def _exactly(number: str) -> float | str:
+    """As text if a float would lose digits. Where only a number fits, mending makes it one."""
+    return float(number) if Decimal(repr(float(number))) == Decimal(number) else number
+
+
+def _takes_decimals(schema: Any) -> bool:
+    """Pydantic describes a Decimal as a number or a string."""
+    if isinstance(schema, list):
+        types = [part.get("type") for part in schema if isinstance(part, dict)]
+        return ("number" in types and "string" in types) or any(map(_takes_decimals, schema))
+    return isinstance(schema, dict) and any(map(_takes_decimals, schema.values()))
+
+
+def _candidates(text: str, decoder: json.JSONDecoder) -> Iterator[list[Any]]:
     for parts in ([text], _FENCE.findall(text)):
         values = []
         for part in parts:
             try:
-                values.append(json.loads(part, strict=False))
+                values.append(decoder.decode(part))
             except ValueError:
                 continue
         yield values
-    yield list(islice(_embedded(text), CANDIDATES))
+    yield list(islice(_embedded(text, decoder), CANDIDATES))
 
 
-def _embedded(text: str) -> Iterator[Any]:
-    decode, position = json.JSONDecoder(strict=False).raw_decode, 0
+def _embedded(text: str, decoder: json.JSONDecoder) -> Iterator[Any]:
+    decode, position = decoder.raw_decode, 0
     for _ in range(CANDIDATES):
         if not (opening := _OPENING.search(text, position)):
             return

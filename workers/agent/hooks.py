@@ -10,6 +10,7 @@ from msgspec import structs
 
 from warmfront.shared.definitions.context import RunContext
 from warmfront.shared.definitions.hooks import Hook, HookPoint
+from warmfront.shared.errors import Failure
 from warmfront.shared.records.jobs import RunSpec
 from warmfront.shared.records.messages import Text, ToolCall, text_of
 from warmfront.shared.records.session_log import Replied
@@ -23,6 +24,10 @@ from warmfront.workers.runtime.contexts import Contexts
 from warmfront.workers.runtime.threads import POOL
 
 WITHHELD = "[That reply was withheld.]"
+UNSCREENED = (
+    "The session's history was imported without the agent's hook {hook!r}, so it is not sent. "
+    "Delete the session, and import it with an agent that has the hook."
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Hooks:
     def screen_message(self) -> RunSpec:
         """Runs the message hooks that the client could not, and stores what they leave."""
         run, lease = self.session.run, self.session.journal.lease
+        self._require_screened_import()
         due = [hook for hook in self.on("message") if hook.name not in run.ask.screened]
         if due and lease and not run.ask.blocked:
             context, blobs, holds = self.contexts.for_call("message"), self.store.blobs, list[Op]()
@@ -65,6 +71,14 @@ class Hooks:
         if run.ask.blocked:
             raise Halt(run.ask.blocked)
         return run
+
+    def _require_screened_import(self) -> None:
+        """Only the client can screen a history, since the log is never rewritten."""
+        view = self.session.view
+        if view.pinned is None and view.progress:
+            for hook in self.on("message"):
+                if hook.name not in view.progress.asked.screened:
+                    raise Halt(Failure("configuration", UNSCREENED.format(hook=hook.name)))
 
     def before_tool(self, call: ToolCall) -> Verdict[ToolCall]:
         return self._through("before_tool", lambda: self.context_of(call), call)

@@ -105,7 +105,10 @@ class Summariser:
         cold = [model for model in models if model]
         other = next((model for model in cold if model is not models[0]), cold[0])
         yield from filter(None, [first])
-        yield from filter(None, [self._cold(other, leaving, filtered=True)])
+        # An imported history may be longer than any window. Its latest part is then summarised.
+        while not (second := self._cold(other, leaving, filtered=True)) and len(leaving) > 1:
+            leaving = leaving[-(len(leaving) * 3 // 4) :]
+        yield from filter(None, [second])
 
     def _max_tokens(self, model: Model) -> int:
         wanted = summaries.expected_output(self._settings) * OUTPUT_HEADROOM

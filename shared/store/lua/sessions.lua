@@ -57,6 +57,11 @@ function ops.interrupt(a)
   end
 end
 
+local function mark_used(session)
+  call('HSET', key('session', session), 'used', now_ms)
+  for _, index in ipairs(session_indexes(session)) do call('ZADD', index, now_ms, session) end
+end
+
 -- Lists the session as just used, by its tenant and by the labels, if any are given.
 function ops.list_session(a)
   local name = key('session', a.session)
@@ -66,8 +71,7 @@ function ops.list_session(a)
   end
   if a.labels then call('HSET', name, 'labels', a.labels) end
   call('HDEL', name, 'idle')
-  call('HSET', name, 'used', now_ms)
-  for _, index in ipairs(session_indexes(a.session)) do call('ZADD', index, now_ms, a.session) end
+  mark_used(a.session)
 end
 
 -- Stops the batch unless the id is free, or `origin` shows that this request has taken it.
@@ -110,7 +114,7 @@ function ops.close_session(a)
   local name = key('session', a.session)
   if not exists(name) then return end
   call('HSET', name, a.idle and 'idle' or 'closed', 1, 'sequel', 'nothing')
-  for _, index in ipairs(session_indexes(a.session)) do call('ZADD', index, now_ms, a.session) end
+  if not a.idle then mark_used(a.session) end
   local queue, waits, wait = unpack(call('HMGET', name, 'timers', 'waits', 'wait'))
   if wait then call('ZREM', key('waits', waits), wait) end
   if queue and not exists(key('turns', a.session)) then
