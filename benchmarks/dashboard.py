@@ -17,6 +17,7 @@ def time_pages(job: str) -> dict[str, str]:
     pages = {
         "Overview": "",
         "Overview, 30 days": "?period=30d",
+        "Spending by tenant, 30 days": "spending?period=30d",
         "Jobs": "jobs",
         "Jobs by status and label": f"jobs?status=succeeded&label={LABEL}",
         "Jobs by tenant and label": f"jobs?tenant={TENANT}&label={LABEL}",
@@ -25,6 +26,7 @@ def time_pages(job: str) -> dict[str, str]:
         "The map's failed runs": f"jobs/{job}/steps/0?failed=1",
         "Sessions": "sessions",
         "A session": f"session?id={SESSION}",
+        "Its latest prompt": f"prompt?id={SESSION}",
     }
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -8,6 +8,7 @@ from warmfront.orchestrator.dashboard.choices import one_of
 from warmfront.orchestrator.dashboard.paging import Query, newest
 from warmfront.orchestrator.dashboard.spending import PAYERS
 from warmfront.orchestrator.dashboard.stopped import stopped_among
+from warmfront.shared.errors import ArchiveUnavailable
 from warmfront.shared.records.jobs import JobStatus
 from warmfront.shared.store import Store
 from warmfront.shared.store.jobs import index_names
@@ -21,7 +22,6 @@ def jobs(store: Store, query: Query) -> dict[str, Any]:
     name, equals, value = filters.get("label", "").partition("=")
     indexes = index_names(filters.get("tenant"), {name: value} if "label" in filters else {})
     indexes += [f"{name}={filters[name]}" for name in ("agent", "pipeline") if name in filters]
-    by_status = ["all", *(f"status={one}" for one in STATUSES)]
     browser = store.browser
     found, older = newest(browser, [*indexes, f"status={status}" if status else "all"], query)
     records = store.jobs.records([position.name for position in found])
@@ -32,8 +32,17 @@ def jobs(store: Store, query: Query) -> dict[str, Any]:
         "status": status,
         "filters": filters,
         "label_lacks_value": "label" in filters and not equals,
-        "counts": dict(zip(["", *STATUSES], browser.sizes(by_status), strict=True)),
+        "counts": _counts(store),
     }
+
+
+def _counts(store: Store) -> dict[str, int | None]:
+    """Unfinished jobs can be listed while the archive is down, with no counts."""
+    try:
+        sizes = store.browser.sizes(["all", *(f"status={one}" for one in STATUSES)])
+    except ArchiveUnavailable:
+        return dict.fromkeys(["", *STATUSES])
+    return dict(zip(["", *STATUSES], sizes, strict=True))
 
 
 def sessions(store: Store, query: Query) -> dict[str, Any]:

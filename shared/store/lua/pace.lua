@@ -12,6 +12,7 @@ local RELEASED_AT_ONCE = 500
 local HEADROOM = 0.1
 local FIRST_DOUBLING_MS, STEADY_DOUBLING_MS, LONGEST_DOUBLING_MS = 3000, 20000, 240000
 local CALLS_TO_DOUBLE, FORGET_AT = 120, 64
+local RARE_SHARE, REMEMBERED = 0.035, 0.8
 local AVERAGE_OVER, BURST_MS = 10, 1000
 
 local function pace_line(endpoint)
@@ -221,10 +222,11 @@ end
 local function measure(pace, wait_ms)
   local before = pace.learned
   local learned = {at = now_ms, resumes = now_ms + wait_ms, calls = 0,
+    taken = (before and before.taken * REMEMBERED or 0) + math.min(pace.calls, CALLS_TO_DOUBLE),
+    refused = before and before.refused * REMEMBERED or 0,
     span_ms = math.max(now_ms - pace.since, wait_ms, before and 1 or BURST_MS)}
   if before then
     learned.earlier, learned.earlier_doubling_ms = before.rate, before.doubling_ms
-    learned.doubling_ms = before.doubling_ms * 2
     -- We may have had too little to send, so a rate that was measured falls by half at most.
     learned.least = before.earlier and before.rate / 2
   else
@@ -247,9 +249,14 @@ function ops.pace_refused(a)
   end
   learned.calls, pace.calls, pace.since = learned.calls + pace.calls - 1, 0, learned.at
   learned.rate = math.max(math.max(1, learned.calls) / learned.span_ms, learned.least or 0)
-  if learned.earlier and learned.calls < 1 then
-    -- A provider that takes nothing is shut, which says nothing of its rate.
-    learned.rate, learned.doubling_ms = learned.earlier, learned.earlier_doubling_ms
+  learned.refused = learned.refused + 1
+  -- A provider that takes nothing is shut, and rare refusals may come at any pace. Neither slows it.
+  local says_little = learned.calls < 1 or learned.refused < learned.taken * RARE_SHARE
+  if learned.earlier and says_little then
+    learned.rate = learned.calls < 1 and learned.earlier or math.max(learned.rate, learned.earlier)
+    learned.doubling_ms = learned.earlier_doubling_ms
+  elseif learned.earlier then
+    learned.doubling_ms = learned.earlier_doubling_ms * 2
   end
   local slowest_ms = math.min(CALLS_TO_DOUBLE / learned.rate, LONGEST_DOUBLING_MS)
   learned.doubling_ms = math.min(learned.doubling_ms, math.max(STEADY_DOUBLING_MS, slowest_ms))
