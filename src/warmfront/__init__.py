@@ -159,7 +159,8 @@ _NAMES = {
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
 
 if not TYPE_CHECKING:
-    __all__ = sorted(_MODULES)
+    # A star import must not shadow the standard library's module, or the simulator's classes.
+    __all__ = sorted(_MODULES.keys() - {"resource", "Citation", "ToolCall"})
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
@@ -167,4 +168,4 @@ if not TYPE_CHECKING:
         return getattr(importlib.import_module(f"warmfront.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
-        return __all__
+        return sorted(_MODULES)

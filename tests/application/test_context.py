@@ -1,11 +1,13 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import threading
 
 import pytest
 from pydantic import BaseModel
 
+import warmfront.simulator
 from support.scripts import agent, replies
 from support.stored import all_stored
 from warmfront import (
@@ -143,3 +145,9 @@ def test_a_plain_function_is_told_that_it_cannot_use_an_async_resource():
 
     with pytest.raises(InvalidRequest, match="'pool' is async"):
         RunContext().resource(pool)
+
+
+def test_a_star_import_shadows_nothing_that_a_program_may_have_imported():
+    assert not set(warmfront.__all__) & {*sys.stdlib_module_names, *warmfront.simulator.__all__} - {
+        "Prices"
+    }
