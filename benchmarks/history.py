@@ -22,6 +22,7 @@ from warmfront import Agent, Budget, Client, Pipeline, Step, Tenant, tool
 from warmfront.shared.store.connection import pack
 from warmfront.shared.store.jobs import index_names
 from warmfront.shared.store.keys import key
+from warmfront.shared.store.mover import PRESSED_SECONDS
 from warmfront.simulator import Simulator, ToolCall
 
 SESSION = "long"
@@ -87,7 +88,12 @@ def _fill(size: Size) -> str:
                 Pipeline(name="nightly", steps=[step]), {"documents": documents(size.items)}
             )
             mapped.result()
-            _copy_records(client, tasks[0].id, size)
+    with Client() as client:  # With no worker, which would move the originals away.
+        for subject in (f"job:{tasks[0].id}", f"session:{SESSION}"):
+            client.store.history.restore(subject)
+        _copy_records(client, tasks[0].id, size)
+        time.sleep(PRESSED_SECONDS["session"])
+        client.run_due()  # The oldest move to the archive, as they would have on the way.
     return mapped.id
 
 
@@ -106,11 +112,11 @@ def _copy_records(client: Client, job: str, size: Size) -> None:
             labels={"env": "prod" if n % 10 else "test"},
         )
         batch.copy(key("job", job), key("job", spec.id))
-        batch.hset(key("job", spec.id), "spec", pack(spec))
+        indexes = ["all", *index_names(spec.tenant, spec.labels)]
+        batch.hset(key("job", spec.id), mapping={"spec": pack(spec), "indexes": pack(indexes)})
         batch.copy(key("ledger", f"job:{job}"), key("ledger", f"job:{spec.id}"))
         batch.copy(key("session", SESSION), key("session", spec.id))
-        indexes = ["all", "status=succeeded", "sessions", *index_names(spec.tenant, spec.labels)]
-        for index in indexes:
+        for index in [*indexes, "status=succeeded", "sessions"]:
             batch.zadd(key("index", index), {spec.id: int(record.created_at - n) * 1000})
         if len(batch) > 10_000:
             batch.execute()
