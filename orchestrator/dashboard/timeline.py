@@ -83,6 +83,10 @@ def spans_of(run: RunRecord, trace: Sequence[Event], now: float) -> list[Span]:
     while run.ended_at and events and not _is_own_work(events[-1]):
         events.pop()
     work = list(_work(events))
+    if run.spec.function and run.ended_at:
+        # It has no trace. Its last attempt began when its last pause ended.
+        began = max([run.started_at, *(end or run.ended_at for _, _, end in run.pauses)])
+        spans.append(Span("tool", began, run.ended_at, f"Function {run.spec.agent_name}"))
     shift = _skew(work, run.started_at, run.ended_at or now)
     spans += [span._replace(start=span.start + shift, end=span.end + shift) for span in work]
     for reason, start, end in run.pauses:
