@@ -81,12 +81,12 @@ def compare(
     comparisons = []
     for model in models:
         short, long = (list(plain_usd(schedule, model, ttl)) for ttl in ("5m", "1h"))
+        plain = {_minutes(model.lifetime("5m")): sum(short)}
+        plain |= {_minutes(model.lifetime("1h")): sum(long)} if model.markers else {}
         runs = []
         for label, fields in settings.items():
             played = Player(model, fields, kinds, closes, on_step).play(schedule, needs)
-            runs.append(_run(label, played, sum(short), sum(long)))
-        plain = {_minutes(model.lifetime("5m")): sum(short)}
-        plain |= {_minutes(model.lifetime("1h")): sum(long)} if model.markers else {}
+            runs.append(_run(label, played, sum(short), min(plain.values())))
         uncached = sum(plain_usd(schedule, model, None))
         comparisons.append(Comparison(model.name, uncached, plain, short, runs))
     return comparisons
@@ -96,7 +96,7 @@ def _minutes(seconds: int) -> str:
     return f"{seconds // 3600}h" if seconds >= 3600 else f"{seconds // 60}m"
 
 
-def _run(label: str, played: Played, short_usd: float, long_usd: float) -> Run:
+def _run(label: str, played: Played, short_usd: float, best_usd: float) -> Run:
     usage, tally = played.usage, played.tally
     savings = {name: usage.savings[name] for name in ("editing", "caching", "deferral")}
     # The ledger only estimates the plain loop, and here its bill is known.
@@ -104,7 +104,7 @@ def _run(label: str, played: Played, short_usd: float, long_usd: float) -> Run:
     return Run(
         label,
         usage.usd,
-        min(short_usd, long_usd) / usage.usd if usage.usd else None,
+        best_usd / usage.usd if usage.usd else None,
         savings,
         tally.lookups / max(1, tally.steps),
         tally.searches,

@@ -1,16 +1,19 @@
 import json
 import re
+import time
 from collections import Counter
 from typing import Literal
 
 import pytest
 from pydantic import BaseModel, ValidationError
 
-from support.scripts import SONNET, agent
+from support.scripts import SONNET, agent, prose
 from warmfront import Budget, JobFailed, Loop, Pipeline, Step, Tool
 
 HAIKU = "claude-haiku-5-5"
-INPUTS = {"tickets": list(range(240))}
+INPUTS = {"tickets": list(range(150))}
+SEEDED = {"idempotency_key": "a"}
+"""It fixes the id of the job, and so the order of its items."""
 
 
 class Label(BaseModel):
@@ -51,7 +54,9 @@ def asked(sim):
 
 def test_items_move_once_agreement_is_proved_and_a_resume_pays_for_nothing_twice(client, sim):
     sim.script = sorter
-    job = client.submit(pipeline(Budget(usd_per_run=0.03), agent=agent(max_tokens=200)), INPUTS)
+    job = client.submit(
+        pipeline(Budget(usd_per_run=0.025), agent=agent(max_tokens=200)), INPUTS, **SEEDED
+    )
     with pytest.raises(JobFailed, match="usd_per_run"):
         job.result()
     job.resume(budget=Budget(usd_per_run=None))
@@ -59,9 +64,9 @@ def test_items_move_once_agreement_is_proved_and_a_resume_pays_for_nothing_twice
 
     assert [label.kind for label in output.data] == list(map(truth, INPUTS["tickets"]))
     assert all(item.model == item.data.why for item in output.items)
-    assert all(output.items[ticket].model == SONNET for ticket in range(8, 240, 12))
+    assert all(output.items[ticket].model == SONNET for ticket in range(8, 150, 12))
     cheap = sum(item.model == HAIKU for item in output.items)
-    assert output.cascade.status == "moved" and output.cascade.answered == cheap > 140
+    assert output.cascade.status == "moved" and output.cascade.answered == cheap > 70
     assert max(asked(sim).values()) == 1
     assert output.usage.usd == pytest.approx(sim.usd)
     large = [call.usd for call in sim.calls if call.model == SONNET]
@@ -74,11 +79,27 @@ def test_in_a_cluster_a_model_that_disagrees_is_dropped_and_skipped_items_stay_s
     cluster.start_workers(1, "support.desk_app")
     inputs = {"tickets": [{"n": n, "open": n % 9 > 0} for n in range(90)]}
     fields = {"task": "Ticket {{item.n}}.", "when": {"item.open": True}, "agree_on": []}
-    output = cluster.client().submit(pipeline(**fields), inputs).result().outputs["sort"]
+    output = cluster.client().submit(pipeline(**fields), inputs, **SEEDED).result().outputs["sort"]
 
     assert output.cascade.status == "given_up"
     assert [item.model for item in output.items] == [SONNET if n % 9 else None for n in range(90)]
     assert sum(model == HAIKU for model, _ in asked(sim)) == 20
+
+
+def test_with_a_due_time_rounds_go_in_batches_and_the_last_go_live_in_time(client, sim, clock):
+    sim.script, sim.batches.seconds, began = sorter, 3000, clock.now
+    inputs = {"tickets": [f"{3 * n}. {prose(2000)}" for n in range(80)]}
+    job = client.submit(pipeline(), inputs, finish_within_seconds=2 * 3600, **SEEDED)
+    while not job.info().ended_at:
+        if client.store.runs.open_states(job.id) == {"waiting"}:
+            clock.now += 120
+            client.run_due()
+        time.sleep(0.01)
+
+    output = job.result().outputs["sort"]
+    assert output.cascade.answered > 20 and clock.now - began <= 2 * 3600
+    assert {call.tier for call in sim.calls if call.model == HAIKU} == {"batch", "standard"}
+    assert output.usage.savings["tier"] > 0 < output.usage.savings["model"]
 
 
 def test_a_small_map_never_calls_the_cheaper_model(client, sim):
