@@ -1,9 +1,9 @@
 """A map with a due time, through batches: the bill, worker memory, and CPU for each item.
 
-    python benchmarks/batches.py [2000 20000]
+    python benchmarks/batches.py [5000 20000]
 
 Each size gets a Redis and a worker process of its own. The client and the simulated provider share
-this process. A batch takes 20 s, fails 2% of its requests, and is polled each second. Linux only.
+this process. A batch takes 20 s, fails 2% of its requests, and is polled every 10 s. Linux only.
 """
 
 import argparse
@@ -30,7 +30,7 @@ def answer(request):
 
 def measure(count):
     inputs = {"documents": [f"Order {n} " + "has not come yet. " * 220 for n in range(count)]}
-    with cluster_of(1, None, WARMFRONT_BATCH_POLL_SECONDS="1") as (cluster, client, sim):
+    with cluster_of(1, None, WARMFRONT_BATCH_POLL_SECONDS="10") as (cluster, client, sim):
         sim.script, sim.batches.seconds, sim.batches.error_rate = answer, 20, 0.02
         estimate = client.estimate(NIGHTLY, inputs, output_tokens=ANSWER_TOKENS)
         worker = cluster.workers[0].pid
@@ -59,7 +59,7 @@ def measure(count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("sizes", nargs="*", type=int, default=[2_000, 20_000])
+    parser.add_argument("sizes", nargs="*", type=int, default=[5_000, 20_000])
     columns = [measure(size) for size in parser.parse_args().sizes]
     for name in columns[0]:
         print(f"{name:<32}", *(f"{column[name]:>10}" for column in columns))

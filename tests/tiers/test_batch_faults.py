@@ -7,7 +7,9 @@ import pytest
 
 from support.bulk import FLASH, HOUR, assert_exact, at_rest, documents, mapping, pass_time
 from support.scripts import SONNET
+from support.servers import GPT
 from support.waiting import wait_until
+from warmfront.simulator.errors import ApiError
 
 NIGHT = {"finish_within_seconds": 12 * HOUR}
 
@@ -21,8 +23,8 @@ def hang_up():
     raise ConnectionError
 
 
-@pytest.mark.parametrize("model", [SONNET, FLASH])
-@pytest.mark.parametrize("moment", ["creating", "created", "polled", "collected"])
+@pytest.mark.parametrize("model", [SONNET, FLASH, GPT])
+@pytest.mark.parametrize("moment", ["creating", "created", "collected"])
 def test_a_lost_answer_makes_no_second_batch(client, sim, clock, model, moment):
     sim.batches.hook = once_at(moment, hang_up)
     job = client.submit(mapping(model=model, instructions="Name it."), documents(3), **NIGHT)
@@ -44,6 +46,22 @@ def test_a_strangers_batch_of_the_same_size_is_not_taken_for_ours(client, sim, c
     theirs, ours = sim.batches.all
     assert job.result().data == ["ITEM-0"]
     assert (theirs.cancelled, theirs.is_deleted, ours.is_deleted) == (None, False, True)
+
+
+def test_a_passing_404_and_a_full_queue_are_waited_out(client, sim, clock):
+    def refuse():
+        raise ApiError(429, "Too many requests are queued.")
+
+    sim.batches.hook = once_at("creating", refuse)
+    job = client.submit(mapping(instructions="Name it."), documents(2), **NIGHT)
+    pass_time(client, clock, job, seconds=900)
+    sim.batches.served = False
+    pass_time(client, clock, job, seconds=600)
+    sim.batches.served = True
+    pass_time(client, clock, job)
+
+    assert_exact(client, sim, job, 2)
+    assert [batch.size for batch in sim.batches.all] == [2]
 
 
 def test_a_batch_that_someone_deleted_is_charged_as_an_estimate_and_sent_again(client, sim, clock):

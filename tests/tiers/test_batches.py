@@ -14,20 +14,21 @@ from support.bulk import (
     tiers_of,
 )
 from support.scripts import SONNET, agent, markers_in, prose
+from support.servers import GPT
 from support.waiting import events_of
 from warmfront import Budget, BudgetExceeded, InvalidRequest, Step, Tenant
 from warmfront.simulator import Fault, ToolCall
 from warmfront.workers.providers.anthropic.batches import ClaudeBatches
 
 NIGHT = {"finish_within_seconds": 12 * HOUR}
-BOTH = pytest.mark.parametrize("model", [SONNET, FLASH])
+EACH = pytest.mark.parametrize("model", [SONNET, FLASH, GPT])
 
 
 def choices(job):
     return [(e.data["tier"], e.data["reason"]) for e in events_of(job, "tier.chosen")]
 
 
-@BOTH
+@EACH
 def test_a_map_goes_through_one_batch_at_half_price(client, sim, clock, model):
     pipeline = mapping(model=model, instructions="Name it.", step={"concurrency": 4})
     job = client.submit(pipeline, documents(20), **NIGHT)
@@ -73,7 +74,7 @@ def test_a_long_rubric_stays_live_until_batches_have_shown_that_they_hit(client,
     assert after.data["usd"]["batch"] < before.data["usd"]["batch"] * 0.7
 
 
-@BOTH
+@EACH
 def test_tools_take_a_batch_a_round(client, sim, clock, model):
     def look_up() -> str:
         """The record."""
@@ -105,7 +106,7 @@ def test_jobs_share_a_batch_and_one_that_is_cancelled_takes_no_other_with_it(cli
     assert client.usage().usd == pytest.approx(sim.usd)
 
 
-@BOTH
+@EACH
 def test_a_slow_batch_is_cancelled_in_time_for_the_rest_and_for_what_follows(
     client, sim, clock, model
 ):
@@ -117,6 +118,15 @@ def test_a_slow_batch_is_cancelled_in_time_for_the_rest_and_for_what_follows(
     assert_exact(client, sim, job, 20)
     assert tiers_of(sim)["batch"] == 5
     assert events_of(job, "batch.cancelled")[0].data["reason"] == "due"
+
+
+def test_calls_that_trickle_in_share_a_batch(client, sim, clock):
+    for n in range(6):
+        job = client.run(agent(instructions="Hi."), f"ITEM-{n}", **NIGHT)
+        pass_time(client, clock, job, seconds=20, tick=20)
+    pass_time(client, clock, job)
+
+    assert [batch.size for batch in sim.batches.all] == [1, 5]
 
 
 def test_the_steps_that_follow_bring_the_last_safe_moment_forward(client, sim, clock):
@@ -135,7 +145,7 @@ def test_the_steps_that_follow_bring_the_last_safe_moment_forward(client, sim, c
     assert moments[0] - moments[1] > 30 * 10
 
 
-@BOTH
+@EACH
 @pytest.mark.parametrize("trouble", ["errors", "expiry"])
 def test_what_fails_or_expires_goes_again_in_a_batch(client, sim, clock, model, trouble):
     sim.batches.error_rate, sim.batches.seconds = (0.3, 600) if trouble == "errors" else (0, 1e9)

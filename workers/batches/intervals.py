@@ -14,14 +14,18 @@ class Intervals(NamedTuple):
     def of(cls, settings: Settings) -> Intervals:
         return cls(settings.batch_poll_seconds)
 
+    def after(self, age: float) -> float:
+        """Until the next poll. A small batch may end within seconds."""
+        return min(self.poll, max(self.quiet, age / 4))
+
     @property
     def quiet(self) -> float:
         """A batch is sent once no call has joined it for so long."""
-        return self.poll / 3
+        return self.poll / 10
 
     @property
     def gathering(self) -> float:
-        """Or once its first call has waited so long."""
+        """Or its first call has waited so long. One that closely follows another always waits."""
         return self.poll * 4
 
     @property
@@ -31,7 +35,7 @@ class Intervals(NamedTuple):
 
     @property
     def held(self) -> float:
-        """Between a call's looks at a cap that other reservations fill."""
+        """Between looks at a cap that is full, or tries at a provider's full queue."""
         return self.poll * 10
 
     @property

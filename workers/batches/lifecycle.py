@@ -21,7 +21,7 @@ from warmfront.workers.providers.provider import Provider
 REFUSED_SECONDS = 3600
 """After a provider has refused a batch, its model's calls go live for so long."""
 RETRIES = 3
-"""Of a creation that left no batch, and of results that lack some replies."""
+"""Of a creation that left no batch, a batch that is not found, and results that lack replies."""
 FORGOTTEN_SECONDS = 45 * DAY_SECONDS
 """No provider keeps results for longer."""
 
@@ -68,12 +68,18 @@ class Visit:
             self._bear(trouble)
         if self.batch.state == "collected":
             return self.intervals.kept
-        until_late = self.batch.live_at - self.store.clock()
-        return min(self.intervals.poll, until_late) if until_late > 0 else self.intervals.poll
+        is_refused, until_late = (
+            self.batch.state == "sealed",
+            self.batch.live_at - self.store.clock(),
+        )
+        seconds = self.intervals.held if is_refused else self.intervals.after(self._age)
+        return min(seconds, until_late) if until_late > 0 else seconds
 
     def _bear(self, trouble: Exception) -> None:
         """It waits, since sending the calls again might pay for them twice."""
         batch, is_lost = self.batch, isinstance(trouble, BatchNotFound)
+        if is_lost and batch.faults < RETRIES and batch.state != "collected":
+            return self._update(faults=batch.faults + 1)
         # Another workspace's key does not find it either, and the right one may come back.
         if (is_lost and (self._is_our_account or self._is_late)) or self._age > FORGOTTEN_SECONDS:
             collection = Collection(batch, self.store)
@@ -99,7 +105,8 @@ class Visit:
             return self._not_created(trouble, collection)
         if not self._created(provider_id):
             logger.warning("Batch %s was sent twice. The second is cancelled.", batch.id)
-            api.cancel(provider_id)
+            with contextlib.suppress(BatchNotFound):
+                api.cancel(provider_id)
 
     def _drop_stopped_jobs(self, collection: Collection) -> None:
         jobs = {call.job for call in collection.calls.values()}

@@ -48,7 +48,7 @@ class BatchTender:
     def finish(self, *, is_last: bool) -> None:
         """Lets a creation in progress end. With no worker to follow, it sends what has gathered."""
         if is_last:
-            self.store.batches.hurry_gathering(self.intervals.quiet)
+            self.store.batches.hurry_gathering(self.intervals.gathering)
         self.tend(lambda: not is_last)
 
     def _visit(self, batch: Batch) -> None:

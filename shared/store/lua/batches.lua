@@ -3,6 +3,7 @@
 
 local BATCH_TIMERS, TIER_WAITS = PREFIX .. 'batch-timers', PREFIX .. 'tier-waits'
 local TIER_NEWS_MS = 7 * 86400 * 1000
+local GATHERED_MS = 3600 * 1000
 local BATCH_LOOKUPS_KEPT = 500
 
 local function batch_jobs(batch)
@@ -53,7 +54,10 @@ local function gathering_batch(a)
     call('ZADD', BATCH_TIMERS, a.now, batch)
   end
   call('SET', group, a.id)
-  call('HSET', key('batch', a.id), 'spec', a.spec, 'provider', a.provider, 'account', a.account,
+  -- Calls that trickle in would each get a batch, and providers limit batches and polls.
+  local last = tonumber(call('SET', key('gathered', a.group), a.now, 'GET', 'PX', GATHERED_MS))
+  local quiet = last and a.now - last < 2 * a.longest and a.longest or a.quiet
+  call('HSET', key('batch', a.id), 'quiet', quiet, 'spec', a.spec, 'provider', a.provider, 'account', a.account,
     'group', group, 'state', 'gathering', 'opened', a.now, 'live_at', a.live_at)
   return a.id
 end
@@ -70,7 +74,7 @@ function ops.join_batch(a)
 
   local batch = gathering_batch(a)
   local name = key('batch', batch)
-  local opened, live_at = unpack(call('HMGET', name, 'opened', 'live_at'))
+  local opened, live_at, quiet = unpack(call('HMGET', name, 'opened', 'live_at', 'quiet'))
   add(name, 'size', 1)
   add(name, 'bytes', a.bytes)
   call('HSET', name, 'live_at', math.min(tonumber(live_at), a.live_at))
@@ -78,7 +82,7 @@ function ops.join_batch(a)
   call('HSET', key('batch-lines', batch), a.id, a.line)
   add(key('batch-steps', batch), a.job .. a.step, 1)
   call('SADD', key('job-batches', a.job), batch)
-  call('ZADD', BATCH_TIMERS, math.min(a.now + a.quiet, opened + a.longest), batch)
+  call('ZADD', BATCH_TIMERS, math.min(a.now + quiet, opened + a.longest), batch)
 
   call('HSET', key('run', a.run), 'batch_call', a.id, 'attempts', a.attempts)
   call('HDEL', key('run', a.run), 'returned')
