@@ -47,24 +47,30 @@ def decide(
 
 
 def resume(
-    id: str, caps: Mapping[str, str], file: str | None, apps: Sequence[str], manner: Manner
+    id: str,
+    caps: Mapping[str, str],
+    within: float | None,
+    file: str | None,
+    apps: Sequence[str],
+    manner: Manner,
 ) -> Exit:
     changes = {cap: None if amount.lower() == "none" else amount for cap, amount in caps.items()}
     budget = checked(Budget, changes) if caps else None
     with Client() as reader:
         found = find_job(reader, id)
         record = found.info()
-        if manner.detach and origin.is_embedded() and not record.spec.due:
+        if manner.detach and origin.is_embedded() and not (record.spec.due or within):
             raise InvalidRequest("--detach needs a cluster: set WARMFRONT_REDIS_URL.")
-        if budget and not record.failure:
+        if (budget or within) and not record.failure:
+            option = "--budget" if budget else "--within"
             raise InvalidRequest(
-                f"--budget is for a failed or cancelled job, and this one is {record.status}."
+                f"{option} is for a failed or cancelled job, and this one is {record.status}."
             )
-        with _follower(reader, found, file, apps, manner, budget) as monitor:
+        with _follower(reader, found, file, apps, manner, budget, within) as monitor:
             if record.failure and monitor.take_over:
                 monitor.take_over()
             elif record.failure:
-                monitor.job.resume(budget=budget)
+                monitor.job.resume(budget=budget, finish_within_seconds=within)
             return monitor.to_the_end()
 
 
@@ -102,9 +108,10 @@ def _follower(
     apps: Sequence[str],
     manner: Manner,
     budget: Budget | None = None,
+    within: float | None = None,
 ) -> Iterator[Follower]:
     record = found.info()
-    only_decides = manner.detach and not record.spec.due
+    only_decides = manner.detach and not (record.spec.due or within)
     if only_decides or record.status == "succeeded" or not origin.is_embedded():
         yield Follower(reader, found, manner)
         return
@@ -117,5 +124,9 @@ def _follower(
             client,
             job,
             manner,
-            lambda: job.resume(origin.with_functions(stored, loaded), budget=budget),
+            lambda: job.resume(
+                origin.with_functions(stored, loaded),
+                budget=budget,
+                finish_within_seconds=within if job.info().failure else None,
+            ),
         )

@@ -150,6 +150,7 @@ def resume(
         list[str] | None,
         typer.Option("--budget", metavar="CAP=AMOUNT", help="Such as usd_per_run=5, or =none."),
     ] = None,
+    within: options.Within = None,
     file: options.Origin = None,
     apps: options.Apps = None,
     wait: options.Wait = False,
@@ -162,7 +163,8 @@ def resume(
     from warmfront.orchestrator.cli.following import Manner
 
     changes, manner = options.pairs_in(caps, "--budget"), Manner(wait, detach, as_json, output)
-    raise typer.Exit(continuing.resume(job, changes, file, apps or [], manner))
+    seconds = options.seconds_in(within)
+    raise typer.Exit(continuing.resume(job, changes, seconds, file, apps or [], manner))
 
 
 @app.command()

@@ -84,9 +84,15 @@ class AsyncJob(_Over[Job[Any]], Generic[Output]):
         return (await self.info()).status
 
     async def resume(
-        self, definition: Agent | Pipeline | None = None, *, budget: Budget | None = None
+        self,
+        definition: Agent | Pipeline | None = None,
+        *,
+        budget: Budget | None = None,
+        finish_within_seconds: float | None = None,
     ) -> Self:
-        await in_thread(self._job.resume, definition, budget=budget)
+        await in_thread(
+            self._job.resume, definition, budget=budget, finish_within_seconds=finish_within_seconds
+        )
         return self
 
     approvals = _threaded(Job.approvals)

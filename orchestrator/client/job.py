@@ -20,6 +20,7 @@ from warmfront.orchestrator.client.history import Message, transcript
 from warmfront.orchestrator.client.items import AT_ONCE, FinishedItem, ItemReader
 from warmfront.orchestrator.client.results import Report, Result, read_report, read_result
 from warmfront.orchestrator.client.resume import changed_settings
+from warmfront.orchestrator.client.submission import CheckedJobOptions, checked
 from warmfront.orchestrator.client.threads import in_thread
 from warmfront.orchestrator.embedded.adoption import Adoption, require_same
 from warmfront.shared.definitions.agent import Agent, Output
@@ -256,24 +257,34 @@ class Job(Generic[Output]):
         return batches
 
     def resume(
-        self, definition: Agent | Pipeline | None = None, *, budget: Budget | None = None
+        self,
+        definition: Agent | Pipeline | None = None,
+        *,
+        budget: Budget | None = None,
+        finish_within_seconds: float | None = None,
     ) -> Self:
         """Run what is missing of a failed, cancelled or abandoned job.
 
         A cap that `budget` states replaces the one of that name which stopped the job, or else
         that of the job's agent or pipeline. `definition` is as for `client.job`, and its agents'
-        models and other settings apply from here on.
+        models and other settings apply from here on. Unless it is given a new due time, it keeps
+        the one that it had.
         """
         record, backend = self.info(), self._backend
         require_same(record, definition)
         if not isinstance(budget, Budget | None):
             raise InvalidRequest(f"budget is a Budget, not a {type(budget).__name__}.")
-        settings = record.spec.settings
+        settings, due = record.spec.settings, record.spec.due
+        if finish_within_seconds is not None:
+            if not record.failure:
+                raise InvalidRequest("Only a failed or cancelled job takes a new due time.")
+            given = checked(CheckedJobOptions, {"finish_within_seconds": finish_within_seconds})
+            due = given.due(backend.clock(), record.spec.timeout_seconds)
         if definition and record.status != "succeeded":
             settings = changed_settings(backend, record.spec, definition)
         self._adoption.take(definition)
-        if settings != record.spec.settings:
-            self._store.jobs.respecify(structs.replace(record.spec, settings=settings))
+        if (spec := structs.replace(record.spec, settings=settings, due=due)) != record.spec:
+            self._store.jobs.respecify(spec)
         stopped, jobs = self._cap_that_stopped(record), self._store.jobs
         caps = changes_for_resume(
             record.spec, record.changed_caps, stopped, budget, backend.settings.budget

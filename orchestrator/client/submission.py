@@ -73,6 +73,11 @@ class CheckedJobOptions(Definition):
     idempotency_key: Name | None = None
     deps: Any = None
 
+    def due(self, now: float, timeout_seconds: float | None) -> Due | None:
+        """A job that would fail sooner is due then."""
+        seconds = min(self.finish_within_seconds or 0, timeout_seconds or math.inf)
+        return Due(now + seconds, seconds) if seconds else None
+
 
 class CheckedMessageOptions(CheckedJobOptions):
     attachments: Annotated[tuple[Attachment, ...], Field(max_length=limits.ATTACHMENTS)] = ()
@@ -229,7 +234,6 @@ class Submission:
         pipeline = definition if isinstance(definition, Pipeline) else None
         stagger = pipeline.stagger_seconds if pipeline else None
         timeout = options.timeout_seconds or (pipeline.timeout_seconds if pipeline else None)
-        within = min(options.finish_within_seconds or 0, timeout or math.inf)
         spec = JobSpec(
             id=self.id,
             kind=kind,
@@ -241,7 +245,7 @@ class Submission:
             priority=options.priority or ("high" if kind == "turn" else "normal"),
             stagger_seconds=settings.stagger_seconds if stagger is None else stagger,
             timeout_seconds=timeout,
-            due=Due(self._backend.clock() + within, within) if within else None,
+            due=options.due(self._backend.clock(), timeout),
             deps=self._deps,
             **blobs,
         )

@@ -2,8 +2,6 @@
 
 import pytest
 
-from support.waiting import wait_until
-
 DOCS = 'docs:=[{"text": "one"}, {"text": "two"}]'
 
 
@@ -46,4 +44,6 @@ def test_cancel_reaches_the_provider_with_no_worker_running(cli, sim, map_file):
     cli("run", map_file, "-i", DOCS, "--within", "8h", "--detach")
     cli("cancel", "last")
 
-    assert wait_until(lambda: sim.batches.all[0].cancelled)
+    assert sim.batches.all[0].cancelled
+    assert "2 calls in 1 batch" in cli("resume", "last", "--within", "30d", "--detach").err
+    assert sim.batches.all[1].size == 2

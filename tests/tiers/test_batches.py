@@ -46,7 +46,7 @@ def test_a_map_goes_through_one_batch_at_half_price(client, sim, clock, model):
     assert usage.savings["tier"] == pytest.approx(usage.usd)
     assert chosen.data["usd"]["batch"] == pytest.approx(chosen.data["usd"]["live"] / 2, rel=0.01)
     clock.advance(600)
-    assert sim.batches.all[0].is_deleted
+    assert sim.batches.all[0].is_deleted or model == GPT  # OpenAI can delete only the files.
     assert not client.store.db.command("KEYS", "wf:*batch*")
 
 
@@ -180,8 +180,12 @@ def test_a_cancelled_job_is_billed_for_what_was_done_and_a_resume_uses_it(client
     assert 0 < len(sim.calls) < 10
     assert job.info().usage.usd == pytest.approx(sim.usd)
     assert not client.store.db.command("HLEN", "wf:reservations")
-    pass_time(client, clock, job.resume())
+    clock.now += 24 * HOUR
+    pass_time(client, clock, job.resume(**NIGHT))
     assert_exact(client, sim, job, 10)
+    assert tiers_of(sim) == {"batch": 10}
+    with pytest.raises(InvalidRequest, match="failed or cancelled"):
+        job.resume(**NIGHT)
 
 
 def test_what_a_cancelled_gemini_batch_withholds_is_charged_as_an_estimate(client, sim, clock):
