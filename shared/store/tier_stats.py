@@ -33,7 +33,7 @@ class Learned(NamedTuple):
 
 class Company(NamedTuple):
     runs_left: int
-    """Of the run's step, not counting a few that are in progress."""
+    """Of the run's step."""
     recent: int
     """How many sessions have lately begun with the same prefix."""
 
@@ -79,7 +79,9 @@ class TierStats:
             ]
         )
         unopened = max(0, int(count or 0) - int(opened or 0))
-        return Company(max(1, unopened + int(parked or 0)), sessions)
+        in_progress = run.schedule.width if run.schedule else 1
+        left = min(unopened + int(parked or 0) + in_progress, int(count or 0))
+        return Company(max(1, left), sessions)
 
     def refuse_batches(self, endpoint: str, until: float) -> None:
         self._db.command("SET", key("batch-refused", endpoint), until, "EX", LEARNED_SECONDS)

@@ -26,6 +26,10 @@ if TYPE_CHECKING:
         StepResult as StepResult,
     )
     from warmfront.orchestrator.client.session import Session as Session
+    from warmfront.orchestrator.estimate.results import (
+        Estimate as Estimate,
+        StepEstimate as StepEstimate,
+    )
     from warmfront.orchestrator.loaders.definitions import load as load
     from warmfront.orchestrator.loaders.source import FileError as FileError
     from warmfront.shared.catalogue.models import ModelOverride as ModelOverride, Prices as Prices
@@ -80,6 +84,7 @@ if TYPE_CHECKING:
         WaitTimeout as WaitTimeout,
         WarmfrontError as WarmfrontError,
     )
+    from warmfront.shared.records.batches import BatchProgress as BatchProgress
     from warmfront.shared.records.events import Event as Event
     from warmfront.shared.records.jobs import Approval as Approval, Decision as Decision
     from warmfront.shared.records.messages import (
@@ -125,6 +130,8 @@ _NAMES = {
         "WaitTimeout",
         "WarmfrontError",
     ),
+    "orchestrator.estimate.results": ("Estimate", "StepEstimate"),
+    "shared.records.batches": ("BatchProgress",),
     "shared.records.events": ("Event",),
     "shared.records.session_log": ("Hide", "Note", "Replace"),
     "shared.definitions.context": ("RunContext",),

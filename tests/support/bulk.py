@@ -12,6 +12,12 @@ from warmfront import Pipeline, Step
 HOUR = 3600
 FLASH = "gemini-3.8-flash"
 _ITEM = re.compile(r"ITEM-\d+")
+# In one read, since a run that parks opens the next.
+_OPEN_STATES = """
+local states = redis.call('SMEMBERS', 'wf:open:' .. ARGV[1])
+for n, run in ipairs(states) do states[n] = redis.call('HGET', 'wf:run:' .. run, 'state') end
+return states
+"""
 
 
 def name_in(request):
@@ -31,8 +37,8 @@ def at_rest(client, *jobs):
     """Waits until each job has ended or can only wait. Returns whether any goes on."""
 
     def rests(job):
-        states = client.store.runs.open_states(job.id)
-        return job.info().ended_at or (states and states <= {"waiting", "sleeping", "queued"})
+        states = set(client.store.db.command("EVAL", _OPEN_STATES, 0, job.id))
+        return job.info().ended_at or (states and states <= {b"waiting", b"sleeping", b"queued"})
 
     wait_until(lambda: all(map(rests, jobs)), every=0.005)
     return not all(job.info().ended_at for job in jobs)
