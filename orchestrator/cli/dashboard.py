@@ -21,6 +21,7 @@ def dashboard(
     """Serve a read-only, live view of spending, jobs and sessions."""
     from warmfront.orchestrator.client.client import Client
     from warmfront.orchestrator.dashboard import serve
+    from warmfront.shared.archive import Archive
     from warmfront.shared.settings import Settings
     from warmfront.shared.store import Store
 
@@ -28,7 +29,8 @@ def dashboard(
     with ExitStack() as stack:
         if url := settings.cluster_url:
             # A client soon gives up on a first contact, but a new cluster's Redis may start late.
-            store = stack.enter_context(closing(Store(url, settings.redis_patience_seconds)))
+            store = Store(url, settings.redis_patience_seconds, archive=Archive.of(settings))
+            stack.enter_context(closing(store))
             store.db.check_format()
         else:
             store = stack.enter_context(Client()).store
