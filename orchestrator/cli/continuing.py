@@ -53,6 +53,8 @@ def resume(
     file: str | None,
     apps: Sequence[str],
     manner: Manner,
+    *,
+    repeat_interrupted: bool,
 ) -> Exit:
     changes = {cap: None if amount.lower() == "none" else amount for cap, amount in caps.items()}
     budget = checked(Budget, changes) if caps else None
@@ -66,11 +68,17 @@ def resume(
             raise InvalidRequest(
                 f"{option} is for a failed or cancelled job, and this one is {record.status}."
             )
-        with _follower(reader, found, file, apps, manner, budget, within) as monitor:
+        with _follower(
+            reader, found, file, apps, manner, budget, within, repeat_interrupted
+        ) as monitor:
             if record.failure and monitor.take_over:
                 monitor.take_over()
             elif record.failure:
-                monitor.job.resume(budget=budget, finish_within_seconds=within)
+                monitor.job.resume(
+                    budget=budget,
+                    finish_within_seconds=within,
+                    repeat_interrupted=repeat_interrupted,
+                )
             return monitor.to_the_end()
 
 
@@ -109,6 +117,7 @@ def _follower(
     manner: Manner,
     budget: Budget | None = None,
     within: float | None = None,
+    repeat_interrupted: bool = False,
 ) -> Iterator[Follower]:
     record = found.info()
     only_decides = manner.detach and not (record.spec.due or within)
@@ -128,5 +137,6 @@ def _follower(
                 origin.with_functions(stored, loaded),
                 budget=budget,
                 finish_within_seconds=within if job.info().failure else None,
+                repeat_interrupted=repeat_interrupted,
             ),
         )

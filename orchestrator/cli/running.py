@@ -150,6 +150,9 @@ def resume(
         list[str] | None,
         typer.Option("--budget", metavar="CAP=AMOUNT", help="Such as usd_per_run=5, or =none."),
     ] = None,
+    repeat: Annotated[
+        bool, typer.Option("--repeat-interrupted", help="Call functions that a crash cut off.")
+    ] = False,
     within: options.Within = None,
     file: options.Origin = None,
     apps: options.Apps = None,
@@ -164,7 +167,11 @@ def resume(
 
     changes, manner = options.pairs_in(caps, "--budget"), Manner(wait, detach, as_json, output)
     seconds = options.seconds_in(within)
-    raise typer.Exit(continuing.resume(job, changes, seconds, file, apps or [], manner))
+    raise typer.Exit(
+        continuing.resume(
+            job, changes, seconds, file, apps or [], manner, repeat_interrupted=repeat
+        )
+    )
 
 
 @app.command()

@@ -89,9 +89,14 @@ class AsyncJob(_Over[Job[Any]], Generic[Output]):
         *,
         budget: Budget | None = None,
         finish_within_seconds: float | None = None,
+        repeat_interrupted: bool = False,
     ) -> Self:
         await in_thread(
-            self._job.resume, definition, budget=budget, finish_within_seconds=finish_within_seconds
+            self._job.resume,
+            definition,
+            budget=budget,
+            finish_within_seconds=finish_within_seconds,
+            repeat_interrupted=repeat_interrupted,
         )
         return self
 

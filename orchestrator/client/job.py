@@ -262,13 +262,15 @@ class Job(Generic[Output]):
         *,
         budget: Budget | None = None,
         finish_within_seconds: float | None = None,
+        repeat_interrupted: bool = False,
     ) -> Self:
         """Run what is missing of a failed, cancelled or abandoned job.
 
         A cap that `budget` states replaces the one of that name which stopped the job, or else
         that of the job's agent or pipeline. `definition` is as for `client.job`, and its agents'
         models and other settings apply from here on. Unless it is given a new due time, it keeps
-        the one that it had.
+        the one that it had. A function that a crash cut off, and that is not idempotent, is called
+        again only with `repeat_interrupted`.
         """
         record, backend = self.info(), self._backend
         require_same(record, definition)
@@ -289,7 +291,7 @@ class Job(Generic[Output]):
         caps = changes_for_resume(
             record.spec, record.changed_caps, stopped, budget, backend.settings.budget
         )
-        if not jobs.reopen(record.spec, backend.queue, caps):
+        if not jobs.reopen(record.spec, backend.queue, caps, repeat_interrupted=repeat_interrupted):
             jobs.adopt(self.id, backend.queue)
         self._adoption.rescue()
         return self

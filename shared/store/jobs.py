@@ -209,7 +209,14 @@ class Jobs:
             seconds = self.get(job).spec.timeout_seconds
             self.stop(job, Failure("deadline", f"The job did not end within {seconds:g} s."))
 
-    def reopen(self, job: JobSpec, queue: str, caps: Mapping[str, float | None] | None) -> bool:
+    def reopen(
+        self,
+        job: JobSpec,
+        queue: str,
+        caps: Mapping[str, float | None] | None,
+        *,
+        repeat_interrupted: bool = False,
+    ) -> bool:
         try:
             reopened = self._in_redis(
                 "reopen_job",
@@ -217,6 +224,7 @@ class Jobs:
                 run=run_id(job.id, 0, 0),
                 queue=queue,
                 budget=None if caps is None else pack(caps),
+                repeat_interrupted=repeat_interrupted,
                 timeout_ms=milliseconds(job.timeout_seconds),
             )
         except Refused as refusal:

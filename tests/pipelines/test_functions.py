@@ -147,7 +147,8 @@ def test_an_interrupted_call_runs_again_only_if_idempotent(open_client, idempote
     job = second.job(name, desk)
     if not idempotent:
         assert (failure_of(job).failure.kind, len(calls)) == ("interrupted", 1)
-        job.resume()
+        assert (failure_of(job.resume()).failure.kind, len(calls)) == ("interrupted", 1)
+        job.resume(repeat_interrupted=True)
     assert (job.result(WAIT).data, len(calls)) == (True, 2)
     released.set()
 

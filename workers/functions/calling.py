@@ -103,7 +103,7 @@ def _begin_once(store: Store, lease: Lease, name: str) -> None:
     if state == "interrupted":
         message = (
             f"Its worker stopped while {name} was running, so it may or may not have taken effect. "
-            "A resume calls it again. If that is always safe, give the step idempotent=True."
+            "To call it again, resume with repeat_interrupted=True, or --repeat-interrupted."
         )
         raise Halt(Failure("interrupted", message))
 

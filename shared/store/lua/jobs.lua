@@ -82,6 +82,7 @@ function ops.reopen_job(a)
   end
   call('HSET', name, 'queue', a.queue)
   if a.budget then call('HSET', name, 'budget', a.budget) end
+  if a.repeat_interrupted then add(name, 'repeats', 1) end
   call('HDEL', name, 'failure', 'ended')
   call('DEL', key('done', a.job))
   call('ZREM', ended_index(a.job), a.job)

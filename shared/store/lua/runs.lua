@@ -74,7 +74,7 @@ function ops.create_run(a)
   if state and input == a.input then return end
   if state then
     -- Its input has changed, so what it did before does not count.
-    call('HDEL', name, 'outcome', 'ended')
+    call('HDEL', name, 'outcome', 'ended', 'barred')
     call('HINCRBY', name, 'attempt', 1)
   end
   call('HSET', name, 'spec', a.spec, 'job', a.job, 'step', a.step, 'session', a.session,
@@ -385,12 +385,17 @@ function ops.wind_down(a)
   return call('HKEYS', key('parked-steps', a.job))
 end
 
--- Whether a function may be called: not if another worker began to, in this attempt.
+-- Whether a function may be called: not if another worker began to in this attempt, and from
+-- then on not until a resume has asked for interrupted calls to be repeated.
 function ops.begin_call(a)
   if not holds_lease(a.run, a.token) then return 'lost' end
   local name = key('run', a.run)
-  local attempt, caller = unpack(call('HMGET', name, 'called', 'caller'))
-  if tonumber(attempt) == a.attempt and caller ~= a.token then return 'interrupted' end
+  local job, attempt, caller, barred = unpack(call('HMGET', name, 'job', 'called', 'caller', 'barred'))
+  local repeats = call('HGET', key('job', job), 'repeats') or '0'
+  if barred == repeats or (tonumber(attempt) == a.attempt and caller ~= a.token) then
+    call('HSET', name, 'barred', repeats)
+    return 'interrupted'
+  end
   call('HSET', name, 'called', a.attempt, 'caller', a.token)
   return 'begun'
 end
