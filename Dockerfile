@@ -1,6 +1,6 @@
 FROM python:3.11-slim AS build
 # Add "semantic" to search tools by meaning.
-ARG EXTRAS=otel
+ARG EXTRAS=openai,otel
 RUN python -m venv /opt/warmfront
 WORKDIR /source
 COPY . .

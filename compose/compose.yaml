@@ -94,6 +94,8 @@ services:
       ANTHROPIC_BASE_URL:
       GEMINI_API_KEY:
       GOOGLE_GEMINI_BASE_URL:
+      OPENAI_API_KEY:
+      OPENAI_BASE_URL:
     healthcheck:
       <<: *health
       test: [CMD, python, -c, *get, "http://127.0.0.1:9464/readyz"]

@@ -7,7 +7,7 @@ image:
   pullSecrets: []
 
 apiKeys:
-  # A Secret whose entries become the workers' environment: ANTHROPIC_API_KEY, GEMINI_API_KEY.
+  # A Secret whose entries become the workers' environment: ANTHROPIC_API_KEY and other keys.
   existingSecret: ""
 
 auth:
