@@ -42,7 +42,9 @@ out.add_tokenizer_model("gpt2")
 out.add_tokenizer_pre("smollm")
 out.add_token_list(vocabulary)
 out.add_token_types([3 if token in special else 1 for token in vocabulary])
-out.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
+out.add_token_merges(
+    [m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]]
+)
 out.add_bos_token_id(config["bos_token_id"])
 out.add_eos_token_id(config["eos_token_id"])
 out.add_add_bos_token(False)

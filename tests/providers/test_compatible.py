@@ -114,6 +114,12 @@ def test_a_free_model_keeps_its_history_until_its_window_is_full(sim, open_clien
     assert not events_of(job, "model.request.failed")
 
 
+def test_a_message_that_nearly_fills_the_window_stays_whole(sim, open_client):
+    client, message = open_client(models=serve_local(sim, window=8192)), prose(7000)
+    client.run(agent(instructions="Read."), message).result()
+    assert message.strip() in sim.calls[0].request.text and sim.rejections == []
+
+
 def test_claude_behind_a_gateway_gets_markers(sim, open_client):
     client = open_client(models=serve_local(sim, like=scripts.SONNET))
     sim.script = replies(Reply("Hello"))

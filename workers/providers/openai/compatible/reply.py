@@ -10,10 +10,10 @@ from typing import Any
 from warmfront.shared.records.messages import Block, Text, Thinking, ToolCall
 from warmfront.shared.records.session_log import StopReason
 from warmfront.shared.records.usage import Tokens
-from warmfront.shared.text import estimate_tokens, well_formed
-from warmfront.workers.context.entries import total_tokens
+from warmfront.shared.text import well_formed
 from warmfront.workers.providers.base import Completion, Listener, ProviderFault, Request
 from warmfront.workers.providers.openai import wire
+from warmfront.workers.providers.openai.compatible.request import estimated_prompt
 from warmfront.workers.providers.openai.faults import stream_fault
 from warmfront.workers.providers.openai.wire import Json
 
@@ -138,10 +138,8 @@ class Assembly:
     def _tokens(self) -> Tokens:
         usage, request = self._usage, self._request
         if not usage.get("prompt_tokens"):
-            system = sum(map(estimate_tokens, request.system))
-            prompt = request.head.tokens + system + total_tokens(request.entries)
             output = usage.get("completion_tokens") or min(request.max_tokens, self._chars)
-            return Tokens(uncached=prompt, output=int(output))
+            return Tokens(uncached=estimated_prompt(request), output=int(output))
         prompt = int(usage["prompt_tokens"])
         # Gemini and Grok count reasoning only in the total.
         output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)

@@ -11,12 +11,15 @@ from warmfront.shared.definitions.attachments import PDF
 from warmfront.shared.definitions.policies import Ttl
 from warmfront.shared.definitions.tools import RECALL
 from warmfront.shared.records.messages import Media, Thinking, portable, text_of
-from warmfront.workers.context.entries import Entry
+from warmfront.shared.text import estimate_tokens
+from warmfront.workers.context.entries import Entry, total_tokens
 from warmfront.workers.providers.base import Request
 from warmfront.workers.providers.openai import wire
 from warmfront.workers.providers.openai.strict import is_strict
 from warmfront.workers.providers.openai.wire import Json
 
+ESTIMATE_MARGIN = 1.05
+LEAST_OUTPUT = 256
 ATTACHED = "[Its attachment follows.]"
 _SPOKEN = ("user", "reply", "nudge")
 AFTER_RESULTS = "[The attachments of the results above:]"
@@ -28,7 +31,7 @@ def body_of(request: Request) -> Json:
         "model": model.api_name or model.name,
         "messages": [*_system(request), *_conversation(request)],
         # Ollama ignores `max_completion_tokens`.
-        "max_tokens": request.max_tokens,
+        "max_tokens": _output_limit(request),
         "stream": True,
         "stream_options": {"include_usage": True},
         **settings.sampling,
@@ -52,6 +55,17 @@ def body_of(request: Request) -> Json:
         form = {"name": wire.SCHEMA_NAME, "schema": schema, "strict": is_strict(schema)}
         body["response_format"] = {"type": "json_schema", "json_schema": form}
     return settings.merged(body)
+
+
+def estimated_prompt(request: Request) -> int:
+    system = sum(map(estimate_tokens, request.system))
+    return request.head.tokens + system + total_tokens(request.entries)
+
+
+def _output_limit(request: Request) -> int:
+    """A long message stays whole, with a shorter reply, where vLLM would refuse the two."""
+    left = request.model.window - round(estimated_prompt(request) * ESTIMATE_MARGIN)
+    return min(request.max_tokens, max(left, LEAST_OUTPUT))
 
 
 def offers_tools(request: Request) -> bool:
