@@ -12,10 +12,12 @@ from warmfront.orchestrator.cli import terminal
 from warmfront.orchestrator.cli.keys import require_key
 from warmfront.orchestrator.cli.progress import Progress
 from warmfront.orchestrator.client.job import Job
+from warmfront.orchestrator.demo.desk import LEAST_WINDOW
 from warmfront.orchestrator.demo.trial import Trial, own_environment, trial
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.catalogue.models import Model
 from warmfront.shared.definitions.policies import CachePolicy
+from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.records.usage import Usage
 from warmfront.shared.settings import Settings
 
@@ -48,6 +50,9 @@ def demonstrate(
     with own_environment(live=live), ExitStack() as stack:
         settings = Settings.load()
         model = Catalogue(settings.models)[name]
+        if model.window < LEAST_WINDOW:
+            needed = f"The demo needs a window of {LEAST_WINDOW:,} tokens"
+            raise InvalidRequest(f"{needed}, and {name} has {model.window:,}.")
         if live:
             require_key(model, settings)
         _introduce(model, live)

@@ -16,6 +16,8 @@ ANALYSTS = {
     "news": market.headlines,
     "sentiment": market.crowd,
 }
+LEAST_WINDOW = 16_384
+"""The last prompts have about 10,000 tokens."""
 INPUTS = {"ticker": market.TICKER, "briefing": market.briefing()}
 
 

@@ -2,15 +2,14 @@
 
 import hashlib
 import random
-import threading
 from itertools import takewhile
 
 from warmfront.simulator.core import Core
+from warmfront.simulator.expiries import Expiries
 from warmfront.simulator.gemini.prompt import Prompt
 from warmfront.simulator.tokens import CHARS_PER_TOKEN
 
 PAGE_TOKENS = 4_096
-_SWEEP_SECONDS = 60
 
 
 def page_keys(model: str, prompt: Prompt) -> list[bytes]:
@@ -31,30 +30,18 @@ def page_keys(model: str, prompt: Prompt) -> list[bytes]:
     return keys
 
 
-class ImplicitCache:
+class ImplicitCache(Expiries):
     def __init__(self, core: Core, seed: int) -> None:
+        super().__init__()
         self._core = core
         self._random = random.Random(seed)
-        self._expiries: dict[bytes, float] = {}
-        self._swept_at = 0.0
-        self._lock = threading.Lock()
-
-    def evict(self) -> None:
-        with self._lock:
-            self._expiries.clear()
 
     def look_up(self, keys: list[bytes], minimum: int, now: float) -> int:
         """The tokens that are read from the cache."""
-        with self._lock:
-            pages = sum(1 for _ in takewhile(lambda key: self._expiries.get(key, now) > now, keys))
-            found = pages * PAGE_TOKENS
-            # Every request draws, so that two runs with one seed have their bad luck together.
-            is_lucky = self._random.random() < self._core.implicit_hit_rate
-            return found if is_lucky and found >= minimum else 0
+        found = PAGE_TOKENS * sum(1 for _ in takewhile(lambda key: self.is_live(key, now), keys))
+        # Every request draws, so that two runs with one seed have their bad luck together.
+        is_lucky = self._random.random() < self._core.implicit_hit_rate
+        return found if is_lucky and found >= minimum else 0
 
     def commit(self, keys: list[bytes], at: float) -> None:
-        with self._lock:
-            if at - self._swept_at >= _SWEEP_SECONDS:
-                self._swept_at = at
-                self._expiries = {key: end for key, end in self._expiries.items() if end > at}
-            self._expiries.update(dict.fromkeys(keys, at + self._core.implicit_ttl_seconds))
+        self.extend(dict.fromkeys(keys, self._core.implicit_ttl_seconds), at)

@@ -1,14 +1,13 @@
 """Prompt caching: at breakpoints from GPT-5.6 on, and on any repeated prefix elsewhere."""
 
-import threading
 from dataclasses import dataclass, field
 
+from warmfront.simulator.expiries import Expiries
 from warmfront.simulator.openai.prompt import Block
 
 TTL_SECONDS = {"30m": 1_800, "12h": 43_200}
 FOUND_AMONG, WRITTEN_AMONG = 80, 4
 """Of a request's latest breakpoints."""
-_SWEEP_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -22,17 +21,8 @@ class Lookup:
     lifetimes: dict[bytes, float] = field(default_factory=dict)
 
 
-class PromptCache:
+class PromptCache(Expiries):
     """A call looks it up on arrival, and changes it when its response begins."""
-
-    def __init__(self) -> None:
-        self._expiries: dict[bytes, float] = {}
-        self._swept_at = 0.0
-        self._lock = threading.Lock()
-
-    def evict(self) -> None:
-        with self._lock:
-            self._expiries.clear()
 
     def at_breakpoints(self, blocks: list[Block], minimum: int, now: float) -> Lookup:
         """An entry is found only where this request has a breakpoint too."""
@@ -53,13 +43,7 @@ class PromptCache:
         return Lookup(now, hit.end if hit else 0, lifetimes={b.key: seconds for b in blocks})
 
     def commit(self, lookup: Lookup) -> None:
-        with self._lock:
-            if lookup.at - self._swept_at >= _SWEEP_SECONDS:
-                self._swept_at = lookup.at
-                self._expiries = {k: end for k, end in self._expiries.items() if end > lookup.at}
-            for key, seconds in lookup.lifetimes.items():
-                self._expiries[key] = max(self._expiries.get(key, 0), lookup.at + seconds)
+        self.extend(lookup.lifetimes, lookup.at)
 
     def _longest(self, blocks: list[Block], now: float) -> Block | None:
-        with self._lock:
-            return next((b for b in reversed(blocks) if self._expiries.get(b.key, now) > now), None)
+        return next((block for block in reversed(blocks) if self.is_live(block.key, now)), None)

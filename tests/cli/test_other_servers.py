@@ -30,6 +30,12 @@ def test_the_live_demo_on_a_free_server_needs_no_key_and_no_cap(sim, cli):
     assert sim.url in ran.err and "rehearsal" not in ran.err and "It was free" in ran.out
 
 
+def test_a_window_too_small_for_the_demo_is_refused(sim, cli, monkeypatch):
+    monkeypatch.setenv("WARMFRONT_MODELS", json.dumps(serve_local(sim, window=8192)))
+    ran = cli("demo", "--live", "--model", LOCAL)
+    assert ran.code and "window of 16,384" in ran.err and sim.calls == []
+
+
 def test_chat(sim, cli, write):
     ran = cli("chat", write("agent.yaml", f"name: helper\nmodel: {LOCAL}\n"), stdin="Hi\nAgain\n")
     assert (ran.code, ran.out.count("This is a simulated reply.")) == (0, 2)

@@ -49,7 +49,8 @@ class Answer(BaseModel):
 
 
 def test_a_typed_result(client, check_bill, model):
-    typed = agent(model, instructions="", settings=ModelSettings(stop_sequences=[".", "?"]), output=Answer, output_retries=1)
+    settings = ModelSettings(stop_sequences=[".", "?"])
+    typed = agent(model, instructions="", settings=settings, output=Answer, output_retries=1)
     job = client.run(typed, 'Repeat this JSON: {"is_capital": true}')
     try:
         assert isinstance(job.result().data, Answer)
@@ -77,10 +78,6 @@ def test_a_compaction_in_a_small_window(client, check_bill, model):
         story = f"The {animal} walked along the river and looked at the water. " * 8
         assert chat.send(f"{story}Which animal was it?").result().text.strip()
     calls = [event.data for event in events_of(chat, "model.request.completed")]
-        model,
-        [(c["kind"], c["usage"], c["stop"]) for c in calls],
-        [e.data for e in events_of(chat, "context.compacted")],
-    )
     assert events_of(chat, "context.compacted") and "summary" in [call["kind"] for call in calls]
     assert max(call["usage"]["total"] for call in calls if call["kind"] == "step") < 1000
     check_bill(chat.usage())
