@@ -46,7 +46,8 @@ def test_a_map_goes_through_one_batch_at_half_price(client, sim, clock, model):
     assert usage.savings["tier"] == pytest.approx(usage.usd)
     assert chosen.data["usd"]["batch"] == pytest.approx(chosen.data["usd"]["live"] / 2, rel=0.01)
     clock.advance(600)
-    assert sim.batches.all[0].is_deleted or model == GPT  # OpenAI can delete only the files.
+    # OpenAI can delete only the files.
+    assert sim.openai_files == {} if model == GPT else sim.batches.all[0].is_deleted
     assert not client.store.db.command("KEYS", "wf:*batch*")
 
 
@@ -245,18 +246,19 @@ def test_a_platform_without_batches_runs_live(open_client, sim, clock, lacking):
     assert choices(job)[-1] == ("live", "no_tier" if lacking == "catalogue" else "unavailable")
 
 
+@pytest.mark.parametrize(("model", "seconds"), [(FLASH, HOUR), ("gpt-6.1-terra", 2000)])
 @pytest.mark.parametrize(
     ("shed_rate", "discounts", "billed"),
     [(0, True, "flex"), (0, False, "standard"), (1, True, "standard")],
 )
 def test_flex_serves_a_short_wait_at_the_price_that_is_reported(
-    client, sim, clock, shed_rate, discounts, billed
+    client, sim, clock, shed_rate, discounts, billed, model, seconds
 ):
     sim.flex_shed_rate, sim.flex_discounts = shed_rate, discounts
-    pipeline = mapping(model=FLASH, instructions="Name it.")
-    job = client.submit(pipeline, documents(4), finish_within_seconds=HOUR)
+    pipeline = mapping(model=model, instructions="Name it.")
+    job = client.submit(pipeline, documents(4), finish_within_seconds=seconds)
 
-    assert pass_time(client, clock, job, tick=60) < HOUR
+    assert pass_time(client, clock, job, tick=60) < seconds
     assert_exact(client, sim, job, 4)
     assert (tiers_of(sim), sim.sheds) == ({billed: 4}, 12 * shed_rate)
     assert choices(job)[0][0] == "flex"
