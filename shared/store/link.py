@@ -70,12 +70,14 @@ class Link:
     @contextmanager
     def writing(self, *, anew: bool = False) -> Iterator[Write]:
         """With `anew`, this database takes the place of the one that Redis was tied to."""
-        database = self.database
+        # Read before the lock, which a paused writer may lose to others without knowing it.
+        database, seen = self.database, int(self.facts().get("version", 0))
         with database.writing() as (sql, version):
-            known = self._db.one("link", identity=database.identity, version=version, anew=anew)
+            terms = {"version": version, "anew": anew, "went_back": seen >= version}
+            known = self._db.one("link", identity=database.identity, **terms)
             if known is False:
                 raise self._stranger()
-            if known >= version:
+            if known >= version and terms["went_back"]:
                 logger.error("The archive is older than Redis, and lacks history that had moved.")
             elif known < version - 1:
                 self._learn(sql, known)

@@ -1,5 +1,5 @@
 -- Which database this Redis's history is in. The hash has its `identity`, the latest `version` of
--- it that Redis has seen, the time of its `newest` entry, and how many versions it has `lost`.
+-- it that Redis has seen, the time of its `newest` entry, and whether it has `lost` any.
 
 local LINK = PREFIX .. 'archive'
 
@@ -12,10 +12,7 @@ function ops.link(a)
     call('HSET', LINK, 'identity', a.identity, 'version', 0)
     return 0
   end
-  if tonumber(known) >= a.version then
-    call('HINCRBY', LINK, 'lost', known - a.version + 1)
-    call('HSET', LINK, 'version', a.version - 1)
-  end
+  if a.went_back then call('HSET', LINK, 'lost', 1, 'version', a.version - 1) end
   return tonumber(known)
 end
 
