@@ -54,7 +54,9 @@ def test_a_server_gets_its_own_key_and_nothing_of_openais(sim, monkeypatch, open
     entry = serve_local(sim)[LOCAL] | {"api_name": LOCAL}
     pasted = {"base_url": f"{sim.url}/v1/chat/completions/ ", "api_key_env": "ROUTER_KEY"}
     unset = {"api_key_env": "UNSET_KEY"}
-    client = open_client(models={LOCAL: entry, "keyed": entry | pasted, "unset": entry | unset})
+    models = {LOCAL: entry, "keyed": entry | pasted, "unset": entry | unset}
+    quoting = entry | pasted | {"api_name": "of-the-router-1"}
+    client = open_client(models=models | {"quoting": quoting})
     leak = Tool("page", "", {"type": "object"}, lambda n: "KEY=of-the-router-1")
     sim.script = replies("done", *calls_to("page", 1))
     for model in (LOCAL, "keyed"):
@@ -65,6 +67,8 @@ def test_a_server_gets_its_own_key_and_nothing_of_openais(sim, monkeypatch, open
     )
     assert keyed.headers["authorization"] == "Bearer of-the-router-1"
     assert "of-the-router" not in keyed.text
+    with pytest.raises(JobFailed, match=r"model: \*\*\* is not found"):
+        client.run(agent(model="quoting"), "Go").result()
     with pytest.raises(JobFailed, match="Set UNSET_KEY"):
         client.run(agent(model="unset"), "Go").result()
 
@@ -254,3 +258,10 @@ def test_a_whole_reply_with_no_usage_is_taken_and_charged(served):
 def test_what_no_retry_mends_fails_at_once(served, answer, problem):
     with pytest.raises(JobFailed, match=problem):
         served(answer)
+
+
+def test_a_cache_that_other_requests_fill_is_waited_out_with_nothing_cut(served):
+    result, bodies = served(
+        [{"error": {"code": 500, "message": "Context size has been exceeded."}}]
+    )
+    assert result.text == "done" and bodies[0] == bodies[1]

@@ -13,9 +13,7 @@ from warmfront.workers.providers.base import FaultKind, ProviderFault
 CONNECT_SECONDS = 10
 _ABOUT_MEDIA = re.compile(r"\b(images?|pdf|document|media.type|mime.?type)\b", re.IGNORECASE)
 # An open server says so in its own words, whichever protocol it speaks.
-_TOO_LONG = re.compile(
-    r"exceed_context_size|Context size has been exceeded|maximum (?:context|model) length"
-)
+_TOO_LONG = re.compile(r"exceed_context_size|maximum (?:context|model) length")
 _KINDS: dict[int, FaultKind] = {
     401: "credentials",
     402: "quota",

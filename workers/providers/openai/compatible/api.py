@@ -43,10 +43,15 @@ class ChatCompletions:
             with self._client.stream("POST", url, content=content, headers=headers) as response:
                 if not response.is_success:
                     response.read()
-                    said = without([key], response.text) or response.reason_phrase
+                    said = response.text or response.reason_phrase
                     raise status_fault(who, response.status_code, said, response.headers)
                 listener.opened(partial(transport.abort, response), response.headers)
                 return _read(response, Assembly(listener, request, who), who)
+        except ProviderFault as fault:
+            fault.args = (
+                without([key], str(fault)),
+            )  # A server may quote the key that it refuses.
+            raise
         except (httpx2.HTTPError, json.JSONDecodeError) as error:
             raise transport.broken(who, error) from error
         except (AttributeError, KeyError, TypeError) as error:
