@@ -27,6 +27,8 @@ class Text(_Block, frozen=True, tag="text"):
     """The provider's other fields, such as its citations, as JSON. They go back to it alone."""
     continues: bool = False
     """Whether it goes on from the text before it, with no line break between."""
+    phase: str = ""
+    """OpenAI's word on whether it is commentary or the answer. Other providers leave it out."""
 
 
 class Thinking(_Block, frozen=True, tag="thinking"):

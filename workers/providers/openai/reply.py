@@ -94,8 +94,7 @@ def _block(item: Json) -> Block | None:
     match item["type"]:
         case "message":
             text = well_formed("".join(part.get("text") or "" for part in item["content"]))
-            extra = wire.as_json({"phase": item["phase"]}) if item.get("phase") else ""
-            return Text(text, extra) if text.strip() else None
+            return Text(text, phase=item.get("phase") or "") if text.strip() else None
         case "reasoning":
             summary = "\n\n".join(part["text"] for part in item.get("summary") or ())
             sealed = item.get("encrypted_content")

@@ -98,7 +98,7 @@ def _reply(entry: Entry) -> list[Json]:
                 sealed = {"encrypted_content": block.signature}
                 items.append({"type": "reasoning", "summary": summary, **sealed})
             case Text():
-                extra = json.loads(block.extra) if block.extra else {}
+                extra = {"phase": block.phase} if block.phase else {}
                 items.append(
                     {"type": "message", "role": "assistant", "content": block.text} | extra
                 )
