@@ -7,7 +7,6 @@ from hypothesis import given, settings, strategies as st
 from support.archive import move
 from support.scripts import agent
 from warmfront.shared.store.keys import key
-from warmfront.shared.store.mover import Mover
 from warmfront.shared.store.snapshots import MISSING, READS
 
 WORDS = st.sampled_from([b"a", b"b", b"c", b"\xff", b"1"])
@@ -62,7 +61,7 @@ def test_lists_and_counts_are_right_however_the_jobs_are_spread(database, client
         for job in chance.sample(jobs, 8):
             if not store.history.restore(f"job:{job.id}"):
                 redis.hdel(key("job", job.id), "restored")
-                Mover._move(store.mover, [f"job:{job.id}"], 0)
+                assert store.mover._move([f"job:{job.id}"], 0) == (1, 1)
         gone = jobs.pop()
         store.jobs.delete_from_redis(gone.id)
         expected = [[id for id in ids if id != gone.id] for ids in expected]

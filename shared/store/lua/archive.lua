@@ -14,12 +14,20 @@ local function top_keys(subject)
   return keys_of(kind == 'job' and JOB_KINDS or SESSION_KINDS, id)
 end
 
+-- Redis changes the order of a hash's fields as it reads them, until it has finished resizing it.
+local function sorted_fields(name)
+  local fields = call('HKEYS', name)
+  table.sort(fields)
+  for n, field in ipairs(fields) do fields[n] = {field, call('HGET', name, field)} end
+  return fields
+end
+
 -- Whatever changes an ended job's run also changes one of the job's own keys.
 local function fingerprint(subject)
   local state = {}
   for number, name in ipairs(top_keys(subject)) do
     local kind = type_of(name)
-    state[number] = kind == 'hash' and call('HGETALL', name)
+    state[number] = kind == 'hash' and sorted_fields(name)
       or kind ~= 'none' and call(LENGTH_OF[kind], name)
   end
   return redis.sha1hex(cmsgpack.pack(state))
