@@ -3,10 +3,11 @@
     python benchmarks/batches.py [5000 20000]
 
 Each size gets a Redis and a worker process of its own. The client and the simulated provider share
-this process. A batch takes 20 s, fails 2% of its requests, and is polled every 10 s. Linux only.
+this process. Every item is in a batch before any batch ends, and 2% of requests fail. Linux only.
 """
 
 import argparse
+import time
 
 from rig import cluster_of, peak_megabytes, read_meters
 
@@ -30,12 +31,15 @@ def answer(request):
 
 def measure(count):
     inputs = {"documents": [f"Order {n} " + "has not come yet. " * 220 for n in range(count)]}
-    with cluster_of(1, None, WARMFRONT_BATCH_POLL_SECONDS="10") as (cluster, client, sim):
-        sim.script, sim.batches.seconds, sim.batches.error_rate = answer, 20, 0.02
+    with cluster_of(1, None) as (cluster, client, sim):
+        sim.script, sim.batches.seconds, sim.batches.error_rate = answer, 2400, 0.02
         estimate = client.estimate(NIGHTLY, inputs, output_tokens=ANSWER_TOKENS)
         worker = cluster.workers[0].pid
         idle, before = peak_megabytes(worker), read_meters(cluster)
-        result = client.submit(NIGHTLY, inputs, finish_within_seconds=DUE_SECONDS).result()
+        job = client.submit(NIGHTLY, inputs, finish_within_seconds=DUE_SECONDS)
+        waiting = sum(batch.size for batch in job.wait_until_batched())
+        sim.clock, sim.batches.seconds = lambda: time.time() + 2400, 1
+        result = job.result()
         after, peak = read_meters(cluster), peak_megabytes(worker)
     if [text.rstrip(".") for text in result.data] != [str(n) for n in range(count)]:
         raise SystemExit("The results are not those of the documents, in order.")
@@ -47,7 +51,9 @@ def measure(count):
         "worker memory idle, MB": f"{idle:.0f}",
         "worker memory at its peak, MB": f"{peak:.0f}",
         "Redis memory per item, kB": f"{each.redis_memory_bytes / 1e3:.1f}",
+        "calls in batches at once": f"{waiting:,}",
         "batches": f"{len(sim.batches.all):,}",
+        "the largest": f"{max(batch.size for batch in sim.batches.all):,}",
         "calls billed": f"{len(sim.calls):,}",
         "of which in a batch": f"{sum(call.tier == 'batch' for call in sim.calls):,}",
         "bill": f"${sim.usd:.2f}",

@@ -48,7 +48,7 @@ def embedded(seed=0):
 
 
 @contextmanager
-def cluster_of(workers, app, **environment):
+def cluster_of(workers, app):
     """Redis and each worker are processes of their own. `app` is a module in this folder."""
     from support.cluster import Cluster
 
@@ -58,7 +58,7 @@ def cluster_of(workers, app, **environment):
         tempfile.TemporaryDirectory() as folder,
         closing(Cluster(folder, sim.env())) as cluster,
     ):
-        cluster.start_workers(workers, app, PYTHONPATH=str(HERE), **environment)
+        cluster.start_workers(workers, app, PYTHONPATH=str(HERE))
         yield cluster, cluster.client(), sim
 
 
