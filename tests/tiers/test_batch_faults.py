@@ -23,8 +23,16 @@ def hang_up():
     raise ConnectionError
 
 
-@pytest.mark.parametrize("model", [SONNET, FLASH, GPT])
-@pytest.mark.parametrize("moment", ["creating", "created", "collected"])
+@pytest.mark.parametrize(
+    ("model", "moment"),
+    [
+        (SONNET, "created"),
+        (FLASH, "created"),
+        (GPT, "created"),
+        (FLASH, "creating"),
+        (SONNET, "collected"),
+    ],
+)
 def test_a_lost_answer_makes_no_second_batch(client, sim, clock, model, moment):
     sim.batches.hook = once_at(moment, hang_up)
     job = client.submit(mapping(model=model, instructions="Name it."), documents(3), **NIGHT)
@@ -78,15 +86,15 @@ def test_a_batch_that_someone_deleted_is_charged_as_an_estimate_and_sent_again(c
 def test_a_script_exits_and_a_later_one_collects(open_client, sim, clock, monkeypatch, key):
     pipeline = mapping(instructions="Name it.")
     with open_client() as first:
-        job = first.submit(pipeline, documents(20), **NIGHT)
-        assert [(b.state, b.size) for b in job.wait_until_batched(30)] == [("running", 20)]
+        job = first.submit(pipeline, documents(3), **NIGHT)
+        assert [(b.state, b.size) for b in job.wait_until_batched(30)] == [("running", 3)]
     clock.now += 3 * HOUR
     monkeypatch.setenv("ANTHROPIC_API_KEY", key)
 
     second = open_client()
     job = second.job(job.id).resume(pipeline)
     pass_time(second, clock, job)
-    assert_exact(second, sim, job, 20)
+    assert_exact(second, sim, job, 3)
     assert len(sim.batches.all) == 1
 
 

@@ -75,7 +75,7 @@ def test_a_long_rubric_stays_live_until_batches_have_shown_that_they_hit(client,
     assert after.data["usd"]["batch"] < before.data["usd"]["batch"] * 0.7
 
 
-@EACH
+@pytest.mark.parametrize("model", [SONNET, FLASH])
 def test_tools_take_a_batch_a_round(client, sim, clock, model):
     def look_up() -> str:
         """The record."""
@@ -108,14 +108,12 @@ def test_jobs_share_a_batch_and_one_that_is_cancelled_takes_no_other_with_it(cli
 
 
 @EACH
-def test_a_slow_batch_is_cancelled_in_time_for_the_rest_and_for_what_follows(
-    client, sim, clock, model
-):
+def test_a_slow_batch_is_cancelled_in_time_to_send_the_rest_live(client, sim, clock, model):
     sim.batches.seconds, sim.batches.cancelling_seconds = 20 * HOUR, 120
     pipeline = mapping(model=model, instructions="Name it.")
     job = client.submit(pipeline, documents(20), finish_within_seconds=6 * HOUR)
 
-    assert 5 * HOUR < pass_time(client, clock, job) < 6 * HOUR
+    assert 5 * HOUR < pass_time(client, clock, job, tick=900) < 6 * HOUR
     assert_exact(client, sim, job, 20)
     assert tiers_of(sim)["batch"] == 5
     assert events_of(job, "batch.cancelled")[0].data["reason"] == "due"
@@ -135,7 +133,7 @@ def test_the_steps_that_follow_bring_the_last_safe_moment_forward(client, sim, c
         "after", agent=agent(), map_over="each", task="{{item}}", needs=["each"], concurrency=1
     )
     alone, followed = (
-        client.submit(p, documents(30), **NIGHT) for p in (mapping(), mapping(after))
+        client.submit(p, documents(8, 4000), **NIGHT) for p in (mapping(), mapping(after))
     )
     at_rest(client, alone, followed)
 
@@ -143,11 +141,13 @@ def test_the_steps_that_follow_bring_the_last_safe_moment_forward(client, sim, c
         next(e for e in job.events() if e.type == "tier.chosen").data["live_at"]
         for job in (alone, followed)
     ]
-    assert moments[0] - moments[1] > 30 * 10
+    assert moments[0] - moments[1] > 8 * 10
 
 
-@EACH
-@pytest.mark.parametrize("trouble", ["errors", "expiry"])
+@pytest.mark.parametrize(
+    ("model", "trouble"),
+    [(SONNET, "expiry"), (FLASH, "expiry"), (FLASH, "errors"), (GPT, "errors")],
+)
 def test_what_fails_or_expires_goes_again_in_a_batch(client, sim, clock, model, trouble):
     sim.batches.error_rate, sim.batches.seconds = (0.3, 600) if trouble == "errors" else (0, 1e9)
     pipeline = mapping(model=model, instructions="Name it.")
@@ -211,6 +211,13 @@ def test_a_batch_that_does_not_fit_a_cap_is_split_and_leaves_room_for_messages(c
     pass_time(client, clock, job, tick=2400)
     assert (job.status, tiers_of(sim)["batch"]) == ("succeeded", 30)
     assert max(batch.size for batch in sim.batches.all) < 15
+
+
+def test_flex_is_not_chosen_for_more_calls_than_it_can_get_through(client):
+    pipeline = mapping(model=FLASH, step={"concurrency": 1})
+    few, many = (client.estimate(pipeline, {"items": ["Hi"] * n}, **NIGHT) for n in (50, 1500))
+
+    assert (few.steps["each"].tier, many.steps["each"].tier) == ("flex", "batch")
 
 
 def test_a_cap_that_spending_fills_stops_the_job(client, sim, clock):

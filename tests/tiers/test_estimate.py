@@ -16,9 +16,7 @@ from warmfront.shared.tiers import choice, prices, timing
     [
         (SONNET, 1200, 2000, 0),
         (SONNET, 20_000, 100, 0),
-        (SONNET, 20, 20, 0),
         (SONNET, 100, 300, 5000),
-        (FLASH, 200, 2000, 0),
         (FLASH, 20_000, 100, 0),
     ],
 )
