@@ -168,6 +168,11 @@ def _show(comparison: Comparison, listed: list[Transcript]) -> None:
     for table in tables:
         terminal.say()
         terminal.show(table)
+    if refused := max(run.refused_calls for run in runs):
+        terminal.paragraph(
+            f"\nThe loop refused {terminal.counted(refused, 'recorded call')}, as when arguments "
+            "do not fit a tool's definition. Their results are missing from Warmfront's bill."
+        )
 
 
 def _explain(found: Found, transcripts: list[Transcript]) -> None:

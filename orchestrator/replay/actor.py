@@ -30,6 +30,8 @@ class Tally:
     steps: int = 0
     lookups: int = 0
     searches: int = 0
+    refused: int = 0
+    """Recorded calls that the loop would not run, so that their results were not played."""
 
 
 class Actor:
@@ -47,15 +49,24 @@ class Actor:
         self._summary_request = summaries.instructions(compaction)
         self.next = 0
         """The step that is due."""
+        self.is_answered = False
+        """Whether the turn has had its last step."""
         self._answers: list[tuple[ToolCall, str]] = []
         self._tool_seconds = 0.0
-        self._has_looked_up = self._has_searched = False
+        self._has_looked_up = self._has_searched = self._has_retried = False
         self._described: set[str] = set()
         self._lock = threading.Lock()
 
     def model(self, request: Request) -> Reply:
         if self._asks_for_summary(request):
             return Reply(self._summary(request))
+        if self.is_answered:  # The reply was too long for this model, and the loop asks for more.
+            return Reply("Done.")
+        if self._answers and not self._has_retried:
+            self._has_retried = True  # A tool's guide has to be read first, for one.
+            return Reply(tool_calls=self._calls(request))
+        self._tally.refused += len(self._answers)
+        self._answers, self._has_retried = [], False
         step, needs = self._steps[self.next], self._needs.by_step[self.next]
         if unknown := self._to_discover(request, step.reply.calls):
             self._has_searched, self._tally.searches = True, self._tally.searches + 1
@@ -70,6 +81,7 @@ class Actor:
         self._has_looked_up = self._has_searched = False
         self._answers = list(zip(step.reply.calls, step.results, strict=True))
         self._tool_seconds += self._steps[self.next].after_seconds if step.results else 0
+        self.is_answered = not step.results
         self._on_step()
         return Reply(step.reply.text, self._calls(request), step.reply.thinking)
 

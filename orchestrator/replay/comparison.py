@@ -31,6 +31,7 @@ class Run:
     """Against the plain loop at its shorter lifetime. They add up to the difference."""
     lookup_share: float
     tool_searches: int
+    refused_calls: int
     cached_share: float
     usd_by_transcript: list[float]
     problems: list[str]
@@ -108,6 +109,7 @@ def _run(label: str, played: Played, short_usd: float, best_usd: float) -> Run:
         savings,
         tally.lookups / max(1, tally.steps),
         tally.searches,
+        tally.refused,
         usage.cached_share,
         played.usd_by_transcript,
         played.problems,

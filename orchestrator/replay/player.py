@@ -23,8 +23,6 @@ from warmfront.shared.records.usage import Usage
 from warmfront.simulator import Simulator
 
 TICK_SECONDS = 15.0
-QUIET_SECONDS = 3_700.0
-"""No cache outlives its last call by this much, so nothing is due after it."""
 _KINDS: dict[ToolKind, tuple[str, ...]] = {
     "file_read": ("read", "read_file", "view_file"),
     "file_write": ("write", "edit", "multiedit", "write_file", "edit_file", "apply_patch"),
@@ -67,7 +65,7 @@ class Player:
 
             def wait(seconds: float) -> None:
                 end = clock.now + seconds
-                while clock.now + TICK_SECONDS < end and _may_be_warm(simulator, clock.now):
+                while clock.now + TICK_SECONDS < end and self._may_be_due(simulator, clock.now):
                     clock.now += TICK_SECONDS
                     client.run_due()
                 clock.now = end
@@ -96,6 +94,7 @@ class Player:
         simulator.script, chat, steps = actor.model, client.session(agent), transcript.steps
         while (start := actor.next) < len(steps):
             wait(steps[start].after_seconds if steps[start].asked else 0)
+            actor.is_answered = False
             try:
                 chat.send(steps[start].asked[: limits.MESSAGE_CHARS // 2] or GO_ON).result()
             except JobFailed as error:
@@ -132,6 +131,7 @@ class Player:
         }
         return Agent.model_validate(fields | self.settings)
 
-
-def _may_be_warm(simulator: Simulator, now: float) -> bool:
-    return bool(simulator.calls) and now < simulator.calls[-1].at + QUIET_SECONDS
+    def _may_be_due(self, simulator: Simulator, now: float) -> bool:
+        """Nothing is, once every cache has lapsed."""
+        lifetime = self.model.lifetime("1h") + TICK_SECONDS
+        return bool(simulator.calls) and now < simulator.calls[-1].at + lifetime

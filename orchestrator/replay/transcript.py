@@ -14,6 +14,7 @@ from warmfront.shared.records.usage import Tokens
 
 TOOL_SECONDS, PERSON_SECONDS = 10.0, 45.0
 """The waits of a record that has no times."""
+LONGEST_GAP_SECONDS = 7 * 86_400.0
 GO_ON = "Go on."
 
 
@@ -122,7 +123,7 @@ def assemble(record: Record) -> Transcript:
         if before and (now is None or called_at is None):
             step.after_seconds = PERSON_SECONDS if step.asked else TOOL_SECONDS
         elif before and now is not None and called_at is not None:
-            step.after_seconds = max(0.0, now - called_at)
+            step.after_seconds = as_wait(now - called_at)
         now = entry.at if now is None else now
         began_at, called_at, said = began_at if before else now, now, []
         steps.append(step)
@@ -197,6 +198,11 @@ def _end_with_an_answer(steps: list[Step], notes: Counter[str]) -> None:
     if steps and (last := steps[-1]).results:
         notes["tool calls at the end: no reply follows their results"] += len(last.results)
         last.reply.text, last.reply.calls, last.results = last.reply.text or "Done.", [], []
+
+
+def as_wait(seconds: float) -> float:
+    """Clocks in records go backwards, and jump by ages."""
+    return min(max(0.0, seconds), LONGEST_GAP_SECONDS)
 
 
 def legal_name(name: str) -> str:

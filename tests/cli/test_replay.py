@@ -67,6 +67,12 @@ def test_a_session_of_our_own_is_replayed_from_its_export(cli, client, sim):
     assert "s.jsonl" in ran.out and "Warmfront, defaults" in ran.out
 
 
+def test_calls_that_do_not_fit_their_tool_are_counted(cli, write):
+    tools = [{"name": "read", "input_schema": {"required": ["path"]}}]
+    ran = cli("replay", write("run.json", json.dumps(reading_run(2) | {"tools": tools})))
+    assert ran.code == 0 and "refused 2 recorded calls" in ran.out
+
+
 def test_a_run_that_the_loop_stops_is_reported_and_played_on(cli, write):
     run = reading_run(12)
     for message in run["messages"][1:-1]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.scripts import agent, calls_to, prose, replies
+from support.scripts import OPUS, agent, calls_to, prose, replies
 from warmfront import Budget, CachePolicy, ContextPolicy, Tool, ToolPolicy
 from warmfront.simulator import ToolCall
 
@@ -66,3 +66,12 @@ def test_deferral_is_credited_net_of_discovery(run):
 def test_a_single_call_is_not_compared_with_a_cache_that_nobody_would_read(client):
     usage = client.run(agent(), prose(5000)).result().usage
     assert usage.usd_plain_cached == pytest.approx(usage.usd, rel=0.001)
+
+
+def test_padding_is_credited_to_caching(client, sim):
+    bot = agent(model=OPUS, instructions=prose(3000))
+    for _ in range(14):
+        usage = client.run(bot, "Hello.").result().usage
+    assert usage.cache_read > 4000
+    assert usage.usd_plain_cached == pytest.approx(sim.calls[0].usd, rel=0.02)
+    assert usage.savings["caching"] == pytest.approx(sim.calls[0].usd - usage.usd, rel=0.02)

@@ -7,7 +7,6 @@ mechanism added each time. So the differences add up to the whole.
 from __future__ import annotations
 
 import math
-from functools import partial
 
 from msgspec import structs
 
@@ -17,7 +16,7 @@ from warmfront.shared.records.messages import ToolCall
 from warmfront.shared.records.usage import Usage
 from warmfront.workers.agent.metered_call import Answer
 from warmfront.workers.agent.session import OpenSession
-from warmfront.workers.context.omissions import Omitted
+from warmfront.workers.context.omissions import Omitted, padding_tokens
 
 
 def savings_of(session: OpenSession, answer: Answer) -> Usage:
@@ -43,7 +42,13 @@ def savings_of(session: OpenSession, answer: Answer) -> Usage:
     agent, is_last_turn = session.agent, session.run.follow_up in ("nothing", "prefix")
     is_one_call = is_last_turn and not (last or agent.tools or agent.mcp_servers or agent.delegates)
     marked = max(prefix, tokens.read + tokens.written) if is_one_call else math.inf
-    cached_usd = partial(plain_loop.cached_usd, model, marked=marked)
+    padding = view.scale * padding_tokens(view.head.prefix)
+
+    def cached_usd(prompt: float, warm: float, output: int) -> float:
+        """Without the padding, which is one of the ways of caching."""
+        return plain_loop.cached_usd(
+            model, prompt - padding, warm - padding, output, marked=marked - padding
+        )
 
     def extra(omitted: Omitted, *, tools: bool) -> float:
         return view.scale * (omitted.history + tools * (view.head.withheld + omitted.tools))
@@ -68,7 +73,7 @@ def savings_of(session: OpenSession, answer: Answer) -> Usage:
     kept = last.tokens.prompt if last and not view.edited_since_call else tokens.read
     edited = cached_usd(tokens.prompt, kept if is_warm else shared, tokens.output)
     listed, paid = model.usd(tokens), own.usd(tokens)
-    everything = tokens.prompt + extra(view.omitted, tools=True)
+    everything = tokens.prompt - padding + extra(view.omitted, tools=True)
     uncached = plain_loop.uncached_usd(model, everything, tokens.output) * is_work
     return Usage(
         usd_saved_deferral=(whole - deferred) * factor,

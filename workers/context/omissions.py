@@ -9,6 +9,8 @@ from warmfront.shared.records.messages import Prefix
 from warmfront.shared.text import estimate_tokens
 from warmfront.workers.context.entries import Entry
 
+PADDING = "<padding>"
+
 
 class Omitted(NamedTuple):
     history: int = 0
@@ -34,6 +36,11 @@ def withheld_tokens(prefix: Prefix) -> int:
     deferred = sum(tool.tokens for tool in prefix.tools if tool.deferred)
     if deferred:
         search = sum(tool.tokens for tool in prefix.tools if tool.name == DISCOVER)
-        index = sum(map(estimate_tokens, prefix.system[-1:]))
+        unpadded = [text for text in prefix.system if not text.startswith(PADDING)]
+        index = sum(map(estimate_tokens, unpadded[-1:]))
         deferred = max(0, deferred - search - index)
     return deferred + sum(estimate_tokens(tool.guide) for tool in prefix.tools)
+
+
+def padding_tokens(prefix: Prefix) -> int:
+    return sum(estimate_tokens(text) for text in prefix.system[-1:] if text.startswith(PADDING))

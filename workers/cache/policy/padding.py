@@ -9,6 +9,7 @@ from warmfront.shared.catalogue.models import Model
 from warmfront.shared.records.agent_stats import PrefixUse
 from warmfront.shared.records.messages import Prefix
 from warmfront.workers.cache.policy.lifetimes import GAPS_TO_LEARN_FROM, cost_per_token
+from warmfront.workers.context.omissions import PADDING
 
 LEAST_SHARE = 0.5
 MARGIN_TOKENS = 24
@@ -26,7 +27,7 @@ def padding_pays(tokens: int, model: Model, use: PrefixUse) -> bool:
 
 
 def padded(prefix: Prefix, words: int) -> Prefix:
-    filler = f"<padding>ModelBuilder for the cache; it means nothing.{' pad' * words}</padding>"
+    filler = f"{PADDING}Filler for the cache; it means nothing.{' pad' * words}</padding>"
     return Prefix(prefix.tools, (*prefix.system, filler)) if words else prefix
 
 
