@@ -13,7 +13,7 @@ from warmfront.shared.errors import InvalidRequest, did_you_mean
 from warmfront.shared.records.events import Event
 from warmfront.shared.store import Store
 
-_ENDS = ("run.succeeded", "run.failed", "run.skipped")
+_ENDS = ("run.succeeded", "run.failed", "run.skipped", "run.moved")
 AT_ONCE = 100
 
 
@@ -55,12 +55,16 @@ class ItemReader:
             runs = {run.spec.id: run for run in self._store.runs.records(str(e.run) for e in some)}
             for event in some:
                 run = runs.get(str(event.run))
-                # One that a resume has run again comes at its later end.
-                if run and run.outcome and run.ended_at == event.at:
+                if not (run and run.outcome) or run.spec.item is None:
+                    continue
+                # One that a resume has run again, or moved, comes at the last of these.
+                was_moved = (run.moved_at or 0) > (run.ended_at or 0)
+                last = run.moved_at if was_moved else run.ended_at
+                if event.at == last and was_moved == (event.type == "run.moved"):
                     yield FinishedItem(
                         **vars(item_of(run.outcome, self._type)),
                         step=self.step,
-                        index=run.spec.item or 0,
+                        index=run.spec.item,
                         round=run.spec.round,
                         cursor=event.id,
                     )

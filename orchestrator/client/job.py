@@ -156,13 +156,15 @@ class Job(Generic[Output]):
 
     def transcript(self, step: str | None = None, item: int = 0) -> list[Message]:
         """Its own messages. Of a pipeline, those of one step, or of one item or turn of that."""
-        spec, index = self.info().spec, 0
+        spec, index, number = self.info().spec, 0, item
         if spec.kind == "pipeline":
             if step is None or step not in (steps := self._store.jobs.steps(self.id)):
                 names = ", ".join(self._store.jobs.steps(self.id))
                 raise InvalidRequest(f"Name one of the steps of job {self.id}: {names}.")
-            index, item = steps[step].index, steps[step].first + item
-        for run in self._store.runs.records([run_id(self.id, index, item)]):
+            state = steps[step]
+            is_listed = 0 <= item < state.runs
+            index, number = state.index, state.number(item) if is_listed else state.all_runs
+        for run in self._store.runs.records([run_id(self.id, index, number)]):
             return transcript(self._store, run.spec.session, run.spec.id)
         raise NotFound(f"Job {self.id} has no run {item!r} of {step or spec.name!r}.")
 

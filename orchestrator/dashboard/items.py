@@ -24,7 +24,7 @@ def losses_among(store: Store, runs: Sequence[str], *, is_over: bool) -> Losses:
     skipped = [run for run, state in states.items() if state == "skipped"]
     for run, outcome in zip(skipped, store.runs.outcomes(skipped), strict=True):
         if outcome and outcome.failure:
-            states[run] = None
+            states[run] = None if outcome.failure.kind == "skipped" else "failed"
     never = (None, "new") if is_over else (None,)
     return Losses(
         [run for run, state in states.items() if state == "failed"],

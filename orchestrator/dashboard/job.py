@@ -53,10 +53,8 @@ class StepView:
 
     @property
     def first_wave(self) -> int:
-        """Each turn of a debate is in a wave of its own, as is each round of a loop, at least."""
-        turns = self.state.runs if KINDS[self.state.kind].is_sequential else 1
-        turns += max(0, self.state.round - 1) if self.state.first else 0
-        return max(1, (self.state.wave or 0) - turns + 1)
+        """Turns, rounds and resumes spread a step over waves."""
+        return self.state.first_wave or self.state.wave or 1
 
     @property
     def agents(self) -> list[str]:
@@ -86,7 +84,7 @@ def job(store: Store, query: Query, job: str) -> dict[str, Any]:
     wanted = [
         run_id(job, state.index, number)
         for _, state in shown
-        for number in _sample(_opened(browser, record, state) or _all_runs(state), share)
+        for number in _sample(_opened(browser, record, state) or state.all_runs, share)
     ]
     runs, delegated_left_out = _with_delegated(store, job, states, wanted)
     spent = ledger.by_name(record.spending)
@@ -121,7 +119,8 @@ def step(store: Store, query: Query, job: str, index: int) -> dict[str, Any]:
     if name is None:
         raise NotFound(f"Job {job} has no step number {index}.")
     state, is_stopped = states[name], bool(stopped_among(store, [record]))
-    numbers = {run_id(job, index, n): n - state.first for n in range(_all_runs(state))}
+    numbers = {run_id(job, index, n): n - state.first for n in range(state.first)}
+    numbers |= {run: place for place, run in enumerate(state.run_ids(job))}
     losses = _losses(store, record, state) if "failed" in query else None
     listed = losses.runs if losses else list(numbers)
     page = Page.of(query, "page", len(listed))
@@ -145,17 +144,12 @@ def _states(store: Store, record: JobRecord) -> dict[str, StepState]:
     return {record.spec.name: StepState(index=0, status="running", runs=1, wave=1)}
 
 
-def _all_runs(state: StepState) -> int:
-    """With those of a loop's earlier rounds."""
-    return state.first + state.runs
-
-
 def _waves(
     steps: Sequence[StepView], states: dict[str, StepState], spent: dict[str, Usage]
 ) -> Iterator[Wave]:
     for number, on_page in groupby(steps, lambda step: step.state.wave or 0):
         members = {name: state for name, state in states.items() if state.wave == number}
-        shown, runs = list(on_page), sum(map(_all_runs, members.values()))
+        shown, runs = list(on_page), sum(state.all_runs for state in members.values())
         usd = sum(spent[name].usd for name in members if name in spent)
         yield Wave(number, shown, runs, usd, len(members) - len(shown))
 
@@ -201,7 +195,7 @@ def _with_delegated(
 ) -> tuple[list[RunRecord], int]:
     """The runs and their descendants, and how many of those were left out."""
     below: dict[str, list[str]] = defaultdict(list)
-    if store.browser.run_count(job) > sum(map(_all_runs, states.values())):
+    if store.browser.run_count(job) > sum(state.all_runs for state in states.values()):
         for run in store.runs.of_job(job):
             if len(parts := run.split(".")) > 3:
                 below[".".join(parts[:3])].append(run)

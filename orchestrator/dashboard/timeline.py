@@ -21,6 +21,7 @@ WAITS = {
     "approval": "Waiting for approval",
     "children": "Waiting for its sub-agents",
     "priority": "Gave its slot to work that goes first",
+    "resume": "Waiting for a resume",
     "retry": "Waiting to try again",
 }
 RESOLUTION = 0.25
@@ -83,10 +84,12 @@ def spans_of(run: RunRecord, trace: Sequence[Event], now: float) -> list[Span]:
     while run.ended_at and events and not _is_own_work(events[-1]):
         events.pop()
     work = list(_work(events))
-    if run.spec.function and run.ended_at:
-        # It has no trace. Its last attempt began when its last pause ended.
-        began = max([run.started_at, *(end or run.ended_at for _, _, end in run.pauses)])
-        spans.append(Span("tool", began, run.ended_at, f"Function {run.spec.agent_name}"))
+    if run.spec.function:
+        # It has no trace. Its attempts lie between its pauses.
+        begins = [run.started_at, *(end for _, _, end in run.pauses)]
+        ends = [*(start for _, start, _ in run.pauses), run.ended_at]
+        attempts = ((a, b) for a, b in zip(begins, ends, strict=True) if a and b)
+        spans += [Span("tool", *one, f"Function {run.spec.agent_name}") for one in attempts]
     shift = _skew(work, run.started_at, run.ended_at or now)
     spans += [span._replace(start=span.start + shift, end=span.end + shift) for span in work]
     for reason, start, end in run.pauses:

@@ -11,7 +11,7 @@ from warmfront.orchestrator.graph import templates
 from warmfront.orchestrator.graph.order import Graph, StepError
 from warmfront.orchestrator.graph.shapes import Shape, shape_of
 from warmfront.orchestrator.graph.templates import ITEM_NAMES, follow, paths_in, root_of
-from warmfront.orchestrator.graph.uses import Use, names_item, uses_of
+from warmfront.orchestrator.graph.uses import Use, item_paths, names_item, uses_of
 from warmfront.shared import limits
 from warmfront.shared.definitions.functions import Function
 from warmfront.shared.definitions.pipeline import AnyStep, Loop, Pipeline
@@ -129,7 +129,7 @@ def require_list(step: AnyStep, items: Any) -> None:
 def check_items(step: AnyStep, items: Any, *, chosen: bool = False) -> None:
     """Until a condition has `chosen` among them, an item may lack what the task names."""
     require_list(step, items)
-    paths = [path for path in paths_in(step.task) if names_item(step, path)]
+    paths = item_paths(step)
     for index, item in enumerate(items if paths and (chosen or not step.when) else ()):
         try:
             if templates.is_present(item):

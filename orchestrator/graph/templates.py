@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from warmfront.shared.errors import InvalidRequest, did_you_mean
+from warmfront.shared.errors import Failure, InvalidRequest, did_you_mean
 from warmfront.shared.records.documents import described
 from warmfront.shared.records.messages import Media, block_text
 from warmfront.shared.text import well_formed
@@ -70,7 +70,8 @@ def follow(value: Any, path: str) -> Any:
 
 
 def is_present(item: Any) -> bool:
-    return item is not GAP and item is not SKIPPED
+    """A `Failure` is in the place of an item whose condition failed."""
+    return item is not GAP and item is not SKIPPED and not isinstance(item, Failure)
 
 
 def item_at(path: str, index: int, item: Any) -> Any:

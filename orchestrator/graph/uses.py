@@ -28,6 +28,15 @@ def values_named(step: AnyStep) -> list[str]:
     return [path for path in paths_in(step.task) if not names_item(step, path)]
 
 
+def item_paths(step: AnyStep) -> list[str]:
+    """What a map's task names of each item."""
+    return [path for path in paths_in(step.task) if names_item(step, path)]
+
+
+def takes_failures(step: AnyStep) -> bool:
+    return any(FAILURES in function.parameters for function in step.functions.values())
+
+
 def names_item(step: AnyStep, path: str) -> bool:
     return bool(step.map_source) and root_of(path) in ITEM_NAMES
 

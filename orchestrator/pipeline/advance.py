@@ -8,6 +8,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -19,6 +20,7 @@ from warmfront.orchestrator.pipeline.conditions import Evaluate
 from warmfront.orchestrator.pipeline.launch import Launch, Start
 from warmfront.orchestrator.pipeline.layout import lay_out
 from warmfront.orchestrator.pipeline.loops import keeps_session
+from warmfront.orchestrator.pipeline.matching import matched
 from warmfront.orchestrator.pipeline.plan import Plan, decode_pipeline, has_function_conditions
 from warmfront.orchestrator.pipeline.prompts import Prompt, SharedInput
 from warmfront.orchestrator.pipeline.resuming import reopened
@@ -247,17 +249,27 @@ class _Advance:
             return
         number = self._frontier.wave + 1
         self._frontier = structs.replace(self._frontier, wave=number)
-        starts = list(map(self._cascades.narrowed, starts))
+        starts = [self._cascades.narrowed(self._matched(start)) for start in starts]
         names = [start.work.step.name for start in starts]
         for name, start in zip(names, starts, strict=True):
             self._states.set(name, status="running", runs=start.runs, wave=number)
-            self._states.set(name, cascade=start.state.cascade)
+            first_wave = start.state.first_wave or number
+            self._states.set(name, cascade=start.state.cascade, first_wave=first_wave)
         prompts = _prompts(starts)
         laid_out = lay_out(prompts, self._shared_input) if prompts else []
         layouts = {p.step.name: layout for p, layout in zip(prompts, laid_out, strict=True)}
-        launch = Launch(self._store, self._waves.catalogue, self._lock, self._plan)
+        launch = Launch(self._store, self._waves.catalogue, self._lock, self._plan, number)
         self._ops += launch.prepare(starts, layouts, self._waves.clock())
         self._report("wave.started", wave=number, steps=names)
+
+    def _matched(self, start: Start) -> Start:
+        """A map's start, with the run that each of its items has."""
+        if start.work.items is None:
+            return start
+        state, ops = matched(self._store, self._job.id, start.work, start.state)
+        kept = {"item_keys": state.item_keys, "made": state.made, "offsets": state.offsets}
+        self._states.set(start.work.step.name, None, **kept)
+        return replace(start, state=state, matches=ops)
 
 
 def _prompts(starts: list[Start]) -> list[Prompt]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from warmfront.orchestrator.graph.templates import as_text
@@ -13,6 +15,7 @@ from warmfront.shared.definitions.agent import schema_of
 from warmfront.shared.definitions.pipeline import AnyStep, Step
 from warmfront.shared.records import documents
 from warmfront.shared.records.calls import FunctionCall
+from warmfront.shared.records.jobs import StepState
 from warmfront.shared.text import digest, shorten
 
 
@@ -20,9 +23,20 @@ from warmfront.shared.text import digest, shorten
 class Calls(Work):
     call: FunctionCall
 
+    @cached_property
+    def texts(self) -> dict[int, str]:
+        """The items as JSON, by place."""
+        return {n: encoded(self.items[n]) for n in self.present} if self.items else {}
+
+    def _given(self, place: int) -> list[str]:
+        """A new index alone does not repeat a call that may have had an effect."""
+        takes = self.call.per_item.values()
+        is_placed = "index" in takes and (self.call.idempotent or "item" not in takes)
+        return [self.texts[place], str(place) * is_placed]
+
     @property
     def fingerprint(self) -> str:
-        # A need that fails again in other words is no reason to call the function again.
+        # Other failures do not repeat a map's finished calls, unless they are in the step's basis.
         given = self.call.arguments.items()
         return digest(
             *(text for name, value in given if name != FAILURES for text in (name, value))
@@ -54,7 +68,7 @@ def call_of(step: AnyStep, field: str, values: Values) -> FunctionCall:
             if name in values.states and values.states[name].kind == "map":
                 lists.append(parameter)
         elif name == FAILURES:
-            arguments[parameter] = encoded(_failures(values))
+            arguments[parameter] = encoded(failures_in(values.states))
     is_work = isinstance(step, Step) and field == "function"
     return FunctionCall(
         step=step.name,
@@ -68,6 +82,6 @@ def call_of(step: AnyStep, field: str, values: Values) -> FunctionCall:
     )
 
 
-def _failures(values: Values) -> dict[str, str]:
-    failed = ((name, s.failure) for name, s in values.states.items() if s.status == "failed")
+def failures_in(states: Mapping[str, StepState]) -> dict[str, str]:
+    failed = ((name, s.failure) for name, s in states.items() if s.status == "failed")
     return {name: failure.message for name, failure in failed if failure}

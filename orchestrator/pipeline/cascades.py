@@ -18,7 +18,7 @@ from msgspec import structs
 from warmfront.orchestrator.cascade.policy import Decision, decide
 from warmfront.orchestrator.pipeline.launch import BATCH, Picks, Start
 from warmfront.orchestrator.pipeline.plan import Plan
-from warmfront.orchestrator.pipeline.state import NOT_STARTED, settled
+from warmfront.orchestrator.pipeline.state import never_began, settled
 from warmfront.orchestrator.pipeline.values import outcomes_of
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.definitions.pipeline import Step
@@ -104,7 +104,7 @@ class Cascades:
     def _item_run(self, step: Step, state: StepState, item: int, cheap: Outcome | None) -> Op:
         """With the cheaper model's outcome or, to take that back, with none."""
         assert step.agent
-        name = run_id(self._job, state.index, state.first + item)
+        name = run_id(self._job, state.index, state.number(item))
         run = RunSpec(
             id=name,
             job=self._job,
@@ -130,7 +130,7 @@ def _with(start: Start, decision: Decision) -> Start:
 
 
 def _is_omitted(outcome: Outcome | None) -> bool:
-    return outcome is not None and (outcome.skipped or outcome.failure == NOT_STARTED)
+    return outcome is not None and (outcome.skipped or never_began(outcome.failure))
 
 
 def _answer(outcome: Outcome, fields: Iterable[str]) -> str | None:

@@ -13,12 +13,13 @@ from warmfront.orchestrator.pipeline.calls import call_of, encoded
 from warmfront.orchestrator.pipeline.values import Absent, Values
 from warmfront.shared.definitions.functions import Function
 from warmfront.shared.definitions.pipeline import AnyStep
-from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.errors import Failure, InvalidRequest, JobFailed
 from warmfront.shared.records.calls import FunctionCall
 from warmfront.shared.records.jobs import JobSpec
 
-Evaluate = Callable[[JobSpec, FunctionCall, Iterable[tuple[int, str]]], Iterator[bool]]
-"""Calls a condition's function for each index and item, as JSON. Raises `JobFailed` if it fails."""
+Verdict = bool | Failure
+Evaluate = Callable[[JobSpec, FunctionCall, Iterable[tuple[int, str]]], Iterator[Verdict]]
+"""Calls a condition's function for each index and item, as JSON. May raise `JobFailed`."""
 
 
 class Conditions:
@@ -31,7 +32,10 @@ class Conditions:
         rule = getattr(step, field)
         if isinstance(rule, Function):
             call = call_of(step, field, self._values)
-            return bool(call.per_item) or all(self._called(call, [(0, "null")]))
+            (verdict,) = [True] if call.per_item else self._called(call, [(0, "null")])
+            if isinstance(verdict, Failure):
+                raise JobFailed(verdict)
+            return verdict
         return all(
             _matches(partial(self._values.at, path, step.name), wanted)
             for path, wanted in (rule or {}).items()
@@ -39,7 +43,7 @@ class Conditions:
         )
 
     def chosen(self, step: AnyStep, items: list[Any]) -> list[Any]:
-        """The items, with `SKIPPED` for each that `when` leaves out."""
+        """The items, with `SKIPPED` for each that `when` leaves out, or why it could not tell."""
         present = [(index, item) for index, item in enumerate(items) if is_present(item)]
         if isinstance(step.when, Function):
             if not (call := call_of(step, "when", self._values)).per_item:
@@ -52,11 +56,14 @@ class Conditions:
                 for place in present
             )
         items = list(items)
-        for (index, _), holds in zip(present, verdicts, strict=True):
-            items[index] = items[index] if holds else SKIPPED
+        for (index, _), verdict in zip(present, verdicts, strict=True):
+            if isinstance(verdict, Failure):
+                items[index] = Failure(verdict.kind, verdict.message, {"condition": True})
+            elif not verdict:
+                items[index] = SKIPPED
         return items
 
-    def _called(self, call: FunctionCall, items: Iterable[tuple[int, str]]) -> Iterator[bool]:
+    def _called(self, call: FunctionCall, items: Iterable[tuple[int, str]]) -> Iterator[Verdict]:
         assert self._evaluate
         return self._evaluate(self._job, call, items)
 

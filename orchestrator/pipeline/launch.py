@@ -11,9 +11,9 @@ from msgspec import structs
 
 from warmfront.orchestrator.graph.outlook import Outlook
 from warmfront.orchestrator.graph.templates import SKIPPED
-from warmfront.orchestrator.pipeline.calls import Calls, encoded
+from warmfront.orchestrator.pipeline.calls import Calls
 from warmfront.orchestrator.pipeline.kinds import KINDS, Turn
-from warmfront.orchestrator.pipeline.layout import Layout
+from warmfront.orchestrator.pipeline.layout import Layout, split_task
 from warmfront.orchestrator.pipeline.loops import keeps_session
 from warmfront.orchestrator.pipeline.plan import Plan
 from warmfront.orchestrator.pipeline.prompts import Prompt
@@ -22,7 +22,7 @@ from warmfront.orchestrator.pipeline.values import Inputs
 from warmfront.orchestrator.pipeline.work import Work
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.definitions.pipeline import Step, WorkStep
-from warmfront.shared.errors import InvalidRequest
+from warmfront.shared.errors import Failure, InvalidRequest
 from warmfront.shared.records.batches import Schedule
 from warmfront.shared.records.jobs import (
     Ask,
@@ -58,9 +58,9 @@ class Picks:
     later: int
     """How many items wait for later waves."""
 
-    @property
-    def id_ends(self) -> list[str]:
-        return [*(cheaper_run(str(item)) for item in self.cheap), *map(str, self.large)]
+    def id_ends(self, state: StepState) -> list[str]:
+        cheap, large = ([str(state.number(n)) for n in one] for one in (self.cheap, self.large))
+        return [*map(cheaper_run, cheap), *large]
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,8 @@ class Start:
     said: Sequence[str] = ()
     """In a debate, the turns so far."""
     picks: Picks | None = None
+    matches: Sequence[Op] = ()
+    """They store which run each item of a map has."""
 
     @property
     def runs(self) -> int:
@@ -80,6 +82,7 @@ class Start:
 
     @property
     def numbers(self) -> range:
+        """Of its new runs, unless a resume has moved a map's items."""
         return range(self.state.first + len(self.said), self.state.first + self.runs)
 
     @property
@@ -93,9 +96,11 @@ class Start:
 
 
 class Launch:
-    def __init__(self, store: Store, catalogue: Catalogue, lock: WaveLock, plan: Plan) -> None:
+    def __init__(
+        self, store: Store, catalogue: Catalogue, lock: WaveLock, plan: Plan, wave: int
+    ) -> None:
         self._store, self._catalogue, self._lock = store, catalogue, lock
-        self._job, self._plan = lock.job, plan
+        self._job, self._plan, self._wave = lock.job, plan, wave
         self._held: set[str] = set()
         self._schedules: dict[str, Schedule] = {}
         self._kept_warm: set[Hashable] = set()
@@ -119,25 +124,31 @@ class Launch:
         for start, delays in zip(wave, self._delays(wave, layouts, now), strict=True):
             runs, lane = self._store.runs, (self._job.id, start.state.index)
             if start.picks:
-                batch.append(runs.start_listed(*lane, start.picks.id_ends, delays))
+                batch.append(runs.start_listed(*lane, start.picks.id_ends(start.state), delays))
+            elif start.state.offsets:
+                ends = [str(start.state.number(place)) for place in range(start.runs)]
+                batch.append(runs.start_listed(*lane, ends, delays))
             else:
                 batch.append(runs.start(*lane, start.numbers, delays))
         return batch
 
     def _creation(self, start: Start, layouts: Mapping[str, Layout]) -> Iterator[Op]:
         work = start.work
+        yield from start.matches
         if isinstance(work, Calls):
             yield from self._calls(start, work)
         elif isinstance(work, Prompt):
             yield from self._tasks(start, work, layouts[work.step.name])
         for place, item in work.omitted():
-            outcome = Outcome(skipped=True) if item is SKIPPED else Outcome(failure=NOT_STARTED)
-            yield self._store.runs.create(self._run(start, place), str(outcome.skipped), outcome)
+            failure = item if isinstance(item, Failure) else NOT_STARTED
+            outcome = Outcome(skipped=True) if item is SKIPPED else Outcome(failure=failure)
+            why = digest(pack(outcome))[:16]
+            yield self._store.runs.create(self._run(start, place), why, outcome, self._wave)
 
     def _run(self, start: Start, place: int) -> RunSpec:
         """What runs of every kind have."""
         step = start.work.step
-        name = run_id(self._job.id, start.state.index, start.numbers[place])
+        name = run_id(self._job.id, start.state.index, start.state.number(len(start.said) + place))
         return RunSpec(
             id=name,
             job=self._job.id,
@@ -153,17 +164,12 @@ class Launch:
             timeout_seconds=step.timeout_seconds,
         )
 
-    def _create(self, start: Start, run: RunSpec, given: str) -> Op:
-        """A run that has succeeded on the same input is not run again."""
-        version, ask = start.state.version, run.ask
-        parts = [
-            given,
-            ask.text,
-            *(media.ref for media in ask.media),
-            *[str(version)] * bool(version),
-        ]
-        run = structs.replace(run, ask=structs.replace(ask, version=version))
-        return self._store.runs.create(run, digest(*parts)[:16])
+    def _create(self, start: Start, run: RunSpec, *given: str) -> Op:
+        """A run that has succeeded with the same things `given` is not run again."""
+        version = start.state.version
+        run = structs.replace(run, ask=structs.replace(run.ask, version=version))
+        inputs = digest(*given, *[str(version)] * bool(version))[:16]
+        return self._store.runs.create(run, inputs, wave=self._wave)
 
     def _calls(self, start: Start, work: Calls) -> Iterator[Op]:
         ref, hold = self._store.blobs.hold(f"job:{self._job.id}", pack(work.call))
@@ -174,10 +180,10 @@ class Launch:
                 self._run(start, place),
                 function=ref,
                 agent_name=work.call.function["name"],
-                ask=Ask(text="" if work.items is None else encoded(work.items[place])),
+                ask=Ask(text=work.texts.get(place, "")),
                 timeout_seconds=work.step.timeout_seconds or FUNCTION_SECONDS,
             )
-            yield self._create(start, run, given)
+            yield self._create(start, run, given, run.ask.text)
 
     def _tasks(self, start: Start, prompt: Prompt, layout: Layout) -> Iterator[Op]:
         step, turn, index = prompt.step, start.turn, start.state.index
@@ -191,6 +197,10 @@ class Launch:
         cheap, large = (set(picks.cheap), set(picks.large)) if picks else (set(), set())
         for task in prompt.tasks(layout.template, cheap | large if picks else None):
             task = task._replace(text=KINDS[step.kind].message(step, task.text, start.said))
+            # A map's only item is laid out as a lone task, and a resume may add others.
+            is_alone = prompt.items is not None and prompt.runs == 1
+            text = prompt.fill(split_task(step.task)[1]).text if is_alone else task.text
+            inputs = given, text, *(media.ref for media in task.documents)
             run = self._run(start, task.place)
             session = turn.session or (f"rounds{task.place}" if in_rounds else "")
             run = structs.replace(
@@ -207,9 +217,9 @@ class Launch:
                 is_check=picks is not None and task.place in picks.checked,
             )
             if task.place in cheap:
-                yield self._create(start, _on_cheaper_model(run, step), given)
+                yield self._create(start, _on_cheaper_model(run, step), *inputs)
             if task.place in large or not picks:
-                yield self._create(start, run, given)
+                yield self._create(start, run, *inputs)
 
     def _schedule(self, start: Start) -> Schedule | None:
         """Both models may yet have to answer each item of a later round."""

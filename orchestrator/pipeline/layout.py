@@ -95,11 +95,15 @@ def _layout(prompt: Prompt, wave: Readers, shared_input: SharedInput) -> Layout:
         return Layout(system, shared, cuts, role if shared else "", task, has_company)
 
     # A map's items also share its role, and a long opening of its task.
-    opening, rest = templates.split_before_item(task)
-    if len(opening) < SHARED_TASK_CHARS:
-        opening, rest = "", task
+    opening, rest = split_task(task)
     shared += [Section.of(text) for text in (role, prompt.fill(opening).text) if text.strip()]
     return Layout(system, shared, tuple(sorted({*cuts[:1], len(shared)} - {0})), "", rest, True)
+
+
+def split_task(task: str) -> tuple[str, str]:
+    """The opening that a map's items share, if it is long, and the rest."""
+    opening, rest = templates.split_before_item(task)
+    return (opening, rest) if len(opening) >= SHARED_TASK_CHARS else ("", task)
 
 
 def _cuts(prompt: Prompt, wave: Readers, shared_input: SharedInput) -> tuple[int, ...]:

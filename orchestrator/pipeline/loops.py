@@ -19,11 +19,12 @@ def in_round(state: StepState, number: int) -> StepState:
     return StepState(
         index=state.index,
         kind=state.kind,
-        first=state.first + state.runs,
+        first=state.all_runs,
         round=number,
         previous=ran if number > 1 else None,
         reported=state.reported,
         version=state.version,
+        first_wave=state.first_wave,
     )
 
 

@@ -13,6 +13,7 @@ import msgspec
 
 from warmfront.orchestrator.graph import sharing
 from warmfront.orchestrator.graph.order import Graph
+from warmfront.orchestrator.pipeline.resuming import follows_failures
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.pipeline import AnyStep, Debate, Loop, Pipeline, Step
 
@@ -46,6 +47,12 @@ class Plan:
     @cached_property
     def has_steps_that_always_run(self) -> bool:
         return any(step.always_runs for step in self.steps.values())
+
+    @cached_property
+    def failure_takers(self) -> list[str]:
+        """After a resume these wait for the steps that they saw fail, so any end may free them."""
+        outer = (step for name, step in self.steps.items() if name not in self.graph.loop_of)
+        return [step.name for step in outer if follows_failures(step)]
 
     @cached_property
     def system_prompts(self) -> dict[str, sharing.SystemPrompt]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from warmfront.orchestrator.graph import templates
 from warmfront.orchestrator.graph.checks import check_items, require_few
 from warmfront.orchestrator.graph.sharing import BRIEF, Readers, SystemPrompt
 from warmfront.orchestrator.graph.templates import Content, content_of, root_of
-from warmfront.orchestrator.graph.uses import values_named
+from warmfront.orchestrator.graph.uses import item_paths, values_named
 from warmfront.orchestrator.pipeline import loops
 from warmfront.orchestrator.pipeline.plan import Plan
 from warmfront.orchestrator.pipeline.values import Absent, Inputs, Values
@@ -96,6 +97,17 @@ class Prompt(Work):
     cue: str = ""
     feedback: dict[str, list[Any]] = field(default_factory=dict)
     """In a loop, what later maps made of each item in the last round."""
+
+    @cached_property
+    def item_parts(self) -> dict[int, list[Content]]:
+        """What the task names of each item, by place."""
+        paths, items = item_paths(self.step), self.items or []
+        places = self.present if items else ()
+        return {n: [content_of(templates.item_at(p, n, items[n])) for p in paths] for n in places}
+
+    def _given(self, place: int) -> list[str]:
+        parts = self.item_parts[place]
+        return [text for one in parts for text in (one.text, *(m.ref for m in one.documents))]
 
     @property
     def fingerprint(self) -> str:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from warmfront.orchestrator.graph.order import Graph, was_left_out
 from warmfront.orchestrator.graph.templates import root_of
-from warmfront.orchestrator.graph.uses import uses_of
+from warmfront.orchestrator.graph.uses import takes_failures, uses_of
 from warmfront.shared.definitions.pipeline import AnyStep
 from warmfront.shared.records.jobs import StepState
 from warmfront.shared.text import digest
@@ -20,7 +20,11 @@ def reopened(graph: Graph, states: Mapping[str, StepState]) -> dict[str, StepSta
     for name in (name for wave in graph.waves for name in wave):
         state, before = states[name], [*graph.waits_for[name], *graph.members(name)]
         has_ended_well = state.status == "succeeded" or was_left_out(state)
-        if has_ended_well and not any(other in found for other in before):
+        if (
+            has_ended_well
+            and not state.failures_seen
+            and not any(other in found for other in before)
+        ):
             continue
         is_kept = state.is_kept or state.status == "succeeded"
         found[name] = structs.replace(
@@ -33,13 +37,21 @@ def reopened(graph: Graph, states: Mapping[str, StepState]) -> dict[str, StepSta
     return {name: found[name] for name in graph.steps if name in found}
 
 
-def basis_of(graph: Graph, states: Mapping[str, StepState], step: AnyStep) -> tuple[str, str]:
+def follows_failures(step: AnyStep) -> bool:
+    """Whether it runs again when its `failures` change. A plain map keeps its finished items."""
+    return step.kind != "loop" and takes_failures(step) and (step.always_runs or step.kind != "map")
+
+
+def basis_of(
+    graph: Graph, states: Mapping[str, StepState], step: AnyStep, failures: Mapping[str, str]
+) -> tuple[str, str]:
     """A map's source is apart, since only the items that have changed need run again."""
     source = root_of(step.map_source or "")
     named = (use.root for use in uses_of(step, graph.steps) if use.root in graph.steps)
     earlier = {name for name in named if graph.comes_before(name, step.name)}
     others = {*graph.waits_for[step.name], *earlier} - {source, *graph.members(step.name)}
     ends = [_end_of(name, states[name]) for name in sorted(others)]
+    ends += (text for failure in failures.items() for text in failure)
     return digest(*ends)[:12], _end_of(source, states[source]) if source in graph.steps else ""
 
 

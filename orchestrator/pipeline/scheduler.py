@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 
 from warmfront.orchestrator.graph import order, templates
 from warmfront.orchestrator.graph.checks import require_list
+from warmfront.orchestrator.graph.uses import FAILURES
 from warmfront.orchestrator.pipeline import resuming
-from warmfront.orchestrator.pipeline.calls import Calls, call_of
+from warmfront.orchestrator.pipeline.calls import Calls, call_of, failures_in
 from warmfront.orchestrator.pipeline.conditions import Conditions, Evaluate
 from warmfront.orchestrator.pipeline.kinds import KINDS
 from warmfront.orchestrator.pipeline.launch import Start
@@ -70,6 +72,7 @@ class Scheduler:
             if not self._is_stopping and (fatal := list(filter(self._stops_job, ended))):
                 return fatal
             beyond = {follower for name in ended for follower in self._plan.followers[name]}
+            beyond.update(self._plan.failure_takers)
             ready, names = self._ready({*states, *beyond} - considered), []
             considered.update(ready)
             for name in self._without_undecided(ready):
@@ -97,7 +100,9 @@ class Scheduler:
             return False
         is_in_round = state.kind == "loop" and state.status == "running"
         awaited = self._graph.members(name) if is_in_round else self._plan.waits_for[name]
-        return all(order.has_ended(self._states[other]) for other in awaited)
+        return all(
+            order.has_ended(self._states[other]) for other in chain(awaited, state.failures_seen)
+        )
 
     def _without_undecided(self, names: Sequence[str]) -> list[str]:
         """A step that still waits for its answer need not be drafted again."""
@@ -127,7 +132,11 @@ class Scheduler:
 
     def _may_begin(self, step: AnyStep) -> bool:
         """If not, it has been ended."""
-        basis = resuming.basis_of(self._graph, self._states, step)
+        follows = resuming.follows_failures(step) and FAILURES not in self._values.names
+        failures = failures_in(self._states) if follows else {}
+        if follows and step.name not in self._graph.loop_of:
+            self._states.set(step.name, failures_seen=tuple(failures))
+        basis = resuming.basis_of(self._graph, self._states, step, failures)
         state, needs = self._states[step.name], self._needs(step)
         taken = {name: need for name, need in needs.items() if not order.was_left_out(need)}
         source = templates.root_of(step.map_source or "")

@@ -56,6 +56,11 @@ class StepStates(Mapping[str, StepState]):
 NOT_STARTED = Failure("skipped", "It did not begin: the job stopped, or an earlier map lacks it.")
 
 
+def never_began(failure: Failure | None) -> bool:
+    """Of an item that an earlier map lacks, or whose condition failed."""
+    return failure is not None and (failure == NOT_STARTED or "condition" in failure.details)
+
+
 def status_of(state: StepState, succeeded: int, ended: int) -> StepStatus:
     """By its runs, since the stored status changes only when the whole wave has ended."""
     if state.status != "running" or ended < state.runs or state.kind == "loop":

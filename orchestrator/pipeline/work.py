@@ -9,6 +9,7 @@ from typing import Any
 
 from warmfront.orchestrator.graph.templates import is_present
 from warmfront.shared.definitions.pipeline import WorkStep
+from warmfront.shared.text import digest
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,15 @@ class Work:
 
     def omitted(self) -> Iterator[tuple[int, Any]]:
         return ((n, item) for n, item in enumerate(self.items or ()) if not is_present(item))
+
+    @cached_property
+    def item_keys(self) -> list[str]:
+        """Equal for items on which it would do the same work, and empty for those left out."""
+        places = enumerate(self.items or ())
+        return [digest(*self._given(n))[:16] if is_present(item) else "" for n, item in places]
+
+    def _given(self, place: int) -> list[str]:
+        raise NotImplementedError
 
     @property
     def fingerprint(self) -> str:

@@ -194,9 +194,27 @@ class StepState(Record, frozen=True, kw_only=True):
     version: int = 0
     """How many times a resume has begun it afresh, because its needs ended differently."""
     cascade: Cascade | None = None
+    first_wave: int | None = None
+    failures_seen: tuple[str, ...] = ()
+    """The steps that its function or its condition was last given in `failures`."""
+    item_keys: str = ""
+    """Of a map: the blob with a digest of each run's item, from `first` on."""
+    made: int = 0
+    """How many those are. A resume may have taken some of their items off the list."""
+    offsets: tuple[int, ...] = ()
+    """Each item's run, counted from `first`, once a resume has moved or removed items."""
+
+    @property
+    def all_runs(self) -> int:
+        """With those of a loop's earlier rounds, and of items that have left the list."""
+        return self.first + max(self.runs, self.made)
+
+    def number(self, place: int) -> int:
+        """Of the run of an item, or of a turn."""
+        return self.first + (self.offsets[place] if self.offsets else place)
 
     def run_ids(self, job: str) -> Iterator[str]:
-        return (run_id(job, self.index, self.first + number) for number in range(self.runs))
+        return (run_id(job, self.index, self.number(place)) for place in range(self.runs))
 
 
 class Frontier(Record, frozen=True, kw_only=True):

@@ -66,6 +66,10 @@ class RunRecord(Struct, frozen=True):
     ended_at: float | None
     pauses: tuple[tuple[str, float, float | None], ...] = ()
     """Why it gave up its slot, when, and until when."""
+    wave: int | None = None
+    """The last that it was opened in."""
+    moved_at: float | None = None
+    """When a resume last gave its item another place."""
 
 
 def changed_caps(packed: bytes | None) -> dict[str, float | None]:
@@ -81,7 +85,12 @@ class Runs:
         self._db = db
 
     @staticmethod
-    def create(run: RunSpec, input_digest: str = "", outcome: Outcome | None = None) -> Op:
+    def create(
+        run: RunSpec,
+        input_digest: str = "",
+        outcome: Outcome | None = None,
+        wave: int | None = None,
+    ) -> Op:
         """A run that exists is left as it is, unless it was given another input.
 
         With an outcome it never begins: it is skipped, or has a cheaper model's answer.
@@ -99,7 +108,13 @@ class Runs:
             input=input_digest,
             outcome=outcome and pack(outcome),
             state="succeeded" if outcome and outcome.is_cheaper else "skipped",
+            wave=wave,
         )
+
+    @staticmethod
+    def move(run: RunSpec) -> Op:
+        """`run.item` is its item's new place, if that is still in the list."""
+        return op("move_run", run=run.id, spec=pack(run))
 
     @staticmethod
     def start(job: str, step_index: int, numbers: range, delays: Sequence[float] = (0,)) -> Op:
@@ -202,6 +217,8 @@ class Runs:
                         started_at=seconds_in(fields, b"started"),
                         ended_at=seconds_in(fields, b"ended"),
                         pauses=tuple(map(_pause, fields.get(b"pauses", b"").decode().split())),
+                        wave=int(fields[b"wave"]) if b"wave" in fields else None,
+                        moved_at=seconds_in(fields, b"moved"),
                     )
 
     def states(self, runs: Iterable[str]) -> Iterator[str | None]:

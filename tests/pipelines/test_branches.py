@@ -132,3 +132,20 @@ def test_a_path_that_cannot_exist_is_refused_by_name(client, when, fields, said)
     desk = pipeline(TRIAGE, step("plain"), step("other"), sort, last)
     with pytest.raises(InvalidRequest, match=f"Step 'last': .*{said}"):
         client.submit(desk, {"verdict": "", "claims": [{"kind": "small"}]})
+
+
+@pytest.mark.parametrize("usd", [None, "many"])
+def test_a_condition_that_fails_on_one_item_fails_only_that_item(client, usd):
+    def is_large(item: dict[str, int | None]):
+        return item["usd"] > 5
+
+    def submit(**fields):
+        each = Step("each", function=lambda index: index, map_over="rows", when=is_large, **fields)
+        return client.submit(pipeline(each), {"rows": [{"usd": 5}, {"usd": usd}, {"usd": 7}]})
+
+    items = submit(max_failed_items=1).result(WAIT).outputs["each"].items
+    assert [item.status for item in items] == ["skipped", "failed", "succeeded"]
+    assert "is_large" in items[1].failure.message
+    error = failure_of(submit())
+    assert "1 of 3 items did not succeed. Item 1: " in str(error)
+    assert error.result.data == [None, None, 2]

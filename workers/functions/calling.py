@@ -75,7 +75,7 @@ class StepFunctions:
 
     def evaluate(
         self, job: JobSpec, call: FunctionCall, items: Iterable[tuple[int, str]]
-    ) -> Iterator[bool]:
+    ) -> Iterator[bool | Failure]:
         """A condition's verdict on each item. It has no run, and may be called more than once."""
         place = RunSpec(
             id=f"{job.id}.{call.step}.{call.field}",
@@ -91,7 +91,7 @@ class StepFunctions:
             code = self.source.find(job, call)
             caller = _Caller(self, Assignment(place, job, {}), call, code, Control())
             for index, item in items:
-                yield caller.call(caller.bind(index, item), bool, CONDITION_SECONDS)
+                yield caller.verdict(index, item)
         except Halt as halt:
             raise JobFailed(halt.failure) from None
 
@@ -152,10 +152,23 @@ class _Caller:
         signature, load = signature_of(self.code.function), self.worker.store.blobs.get
         return signature.bind(self.stored, index, item, partial(self._context, index, item), load)
 
+    def verdict(self, index: int, item: str) -> bool | Failure:
+        """A time-out fails the whole step, since the wave would wait as long for every item."""
+        try:
+            return self.call(self.bind(index, item), bool, CONDITION_SECONDS)
+        except (Halt, InvalidRequest) as error:
+            failure = getattr(error, "failure", None) or Failure("configuration", str(error))
+        if failure.kind != "timeout":
+            return failure
+        where = f"Item {index}: " if self.stored.per_item else ""
+        raise Halt(Failure("timeout", where + failure.message))
+
     def _context(self, index: int, item: str) -> RunContext:
         worker, version = self.worker, self.assignment.run.ask.version
         contexts = Contexts(self.assignment, worker.store.blobs, worker.resources)
-        return replace(contexts.for_call(str(index), item, str(version)), session_id="", agent="")
+        # A run stays with its item if a resume moves that. A condition has no run for each item.
+        place = "" if self.assignment.run.function else str(index)
+        return replace(contexts.for_call(place, item, str(version)), session_id="", agent="")
 
     def call(
         self, function: Callable[[], Any], then: Callable[[Any], T], seconds: float | None = None

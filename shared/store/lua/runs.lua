@@ -8,6 +8,12 @@ local BRIEF_PARK_MS = 2000
 -- A run's first few hundred pauses are kept for its timeline, each as REASON:FROM:UNTIL.
 local PAUSES_BYTES = 8000
 
+local function begin_pause(run, reason, from_ms)
+  local name = key('run', run)
+  local pauses = call('HGET', name, 'pauses') or ''
+  if #pauses < PAUSES_BYTES then call('HSET', name, 'pauses', pauses .. ' ' .. reason .. ':' .. from_ms .. ':') end
+end
+
 local function end_pause(run)
   local pauses = call('HGET', key('run', run), 'pauses')
   if pauses and string.sub(pauses, -1) == ':' then call('HSET', key('run', run), 'pauses', pauses .. now_ms) end
@@ -70,11 +76,14 @@ end
 function ops.create_run(a)
   local name = key('run', a.run)
   if not exists(key('job', a.job)) then return end
-  local state, input = unpack(call('HMGET', name, 'state', 'input'))
+  local state, input, ended = unpack(call('HMGET', name, 'state', 'input', 'ended'))
+  local stands = input == a.input and (state == 'succeeded' or state == 'skipped')
+  if a.wave and not stands then call('HSET', name, 'wave', a.wave) end
   if state and input == a.input then return end
   if state then
     -- Its input has changed, so what it did before does not count.
     call('HDEL', name, 'outcome', 'ended', 'barred')
+    if ended then call('HSET', name, 'last_ended', ended) end
     call('HINCRBY', name, 'attempt', 1)
   end
   call('HSET', name, 'spec', a.spec, 'job', a.job, 'step', a.step, 'session', a.session,
@@ -87,12 +96,23 @@ function ops.create_run(a)
   end
 end
 
+function ops.move_run(a)
+  local name = key('run', a.run)
+  local state, job, step = unpack(call('HMGET', name, 'state', 'job', 'step'))
+  if not state then return end
+  call('HSET', name, 'spec', a.spec)
+  if state ~= 'succeeded' and state ~= 'skipped' then return end
+  call('HSET', name, 'moved', now_ms)
+  announce(job, 'run.moved', step, a.run)
+end
+
 -- Begins a new run, or a failed one again. Returns whether it did.
 local function open_run(run, lane, delay_ms, outside_wave)
   local name = key('run', run)
-  local state, job, session, parent, sequel =
-    unpack(call('HMGET', name, 'state', 'job', 'session', 'parent', 'sequel'))
+  local state, job, session, parent, sequel, started, ended, last_ended = unpack(call('HMGET', name,
+    'state', 'job', 'session', 'parent', 'sequel', 'started', 'ended', 'last_ended'))
   if state ~= 'new' and state ~= 'failed' then return false end
+  if started and (ended or last_ended) then begin_pause(run, 'resume', ended or last_ended) end
   if state == 'failed' then
     call('HINCRBY', name, 'attempt', 1)
     call('HDEL', name, 'outcome', 'ended', 'trouble', 'retried', 'since', 'declined')
@@ -304,8 +324,7 @@ function ops.park(a)
     call('HINCRBY', name, 'retried', 1)
     call('HDEL', name, 'since')
   end
-  local pauses = call('HGET', name, 'pauses') or ''
-  if #pauses < PAUSES_BYTES then call('HSET', name, 'pauses', pauses .. ' ' .. a.reason .. ':' .. now_ms .. ':') end
+  begin_pause(a.run, a.reason, now_ms)
   announce(job, 'run.waiting', step, a.run, {reason = a.reason})
   if a.sleep_ms == 0 or (woken and not a.sleep_ms) then return make_ready(a.run) end
   stand_down(a.run)
