@@ -157,6 +157,8 @@ def cold_start(jobs: int) -> Figures:
     yield "Moving", f"{moved / seconds:,.0f} jobs a second, {cpu / moved * 1000:.2f} ms of CPU each"
     for offset in (0, live):
         words = [sys.executable, "-m", "warmfront", "jobs", "--offset", str(offset)]
+        # The earlier Redis may still be stopping, and its CPU time would be counted.
+        subprocess.run(words, capture_output=True, check=True)
         cpu = sum(os.times()[2:4])
         seconds = median_seconds(partial(subprocess.run, words, capture_output=True, check=True), 5)
         cpu = (sum(os.times()[2:4]) - cpu) / 5
