@@ -34,6 +34,7 @@ from warmfront.orchestrator.embedded.worker import Embedded
 from warmfront.orchestrator.estimate.request import EstimateOptions
 from warmfront.orchestrator.estimate.results import Estimate
 from warmfront.orchestrator.graph.checks import check
+from warmfront.orchestrator.pipeline.cascades import require_prices
 from warmfront.orchestrator.pipeline.plan import encode_pipeline
 from warmfront.shared.celery.dispatcher import RUN_DUE
 from warmfront.shared.definitions.agent import Agent, Output
@@ -166,6 +167,7 @@ class Client:
         encoder = documents.Encoder("the inputs")
         data = encoder.encode(dict(inputs or {}))
         check(pipeline, values := documents.decode(data))
+        require_prices(pipeline, self._backend.waves.catalogue)
         submission = Submission(self._backend, checked(CheckedJobOptions, options), None)
         blobs = {
             "pipeline": submission.hold(encode_pipeline(pipeline, submission.hold_agent)),

@@ -21,7 +21,7 @@ from warmfront.orchestrator.pipeline.plan import Plan
 from warmfront.orchestrator.pipeline.state import never_began, settled
 from warmfront.orchestrator.pipeline.values import outcomes_of
 from warmfront.shared.catalogue import Catalogue
-from warmfront.shared.definitions.pipeline import Step
+from warmfront.shared.definitions.pipeline import Pipeline, Step
 from warmfront.shared.records.jobs import Ask, Outcome, RunSpec, StepState, cheaper_run, run_id
 from warmfront.shared.store import Store
 from warmfront.shared.store.connection import Op
@@ -83,14 +83,8 @@ class Cascades:
             {item: _answer(outcome, step.agree_on) for item, outcome in outcomes.items()}
             for outcomes in (ended.cheap, ended.large)
         )
-        ratio = state.cascade.price_ratio if state.cascade else self._price_ratio(step)
+        ratio = state.cascade.price_ratio if state.cascade else _price_ratio(step, self._catalogue)
         return decide(order, step.agreement, ratio, cheap, large)
-
-    def _price_ratio(self, step: Step) -> float:
-        assert step.agent and step.cheaper_model
-        cheap, large = (self._catalogue[m].rates(0) for m in (step.cheaper_model, step.agent.model))
-        pairs = ((cheap.input, large.input), (cheap.output, large.output))
-        return max(ours / theirs if theirs else 1.0 for ours, theirs in pairs)
 
     def _ended(self, state: StepState) -> _Ended:
         runs = list(state.run_ids(self._job))
@@ -122,6 +116,20 @@ class Cascades:
     def _store_all(self, ops: Iterator[Op]) -> None:
         while batch := list(islice(ops, BATCH)):
             self._store.wave_locks.prepare(self._lock, batch)
+
+
+def require_prices(pipeline: Pipeline, catalogue: Catalogue) -> None:
+    """So that a misspelt model is found before earlier steps are paid for."""
+    for step in pipeline.steps:
+        if isinstance(step, Step) and step.cheaper_model:
+            _price_ratio(step, catalogue)
+
+
+def _price_ratio(step: Step, catalogue: Catalogue) -> float:
+    assert step.agent and step.cheaper_model
+    cheap, large = (catalogue[name].rates(0) for name in (step.cheaper_model, step.agent.model))
+    pairs = ((cheap.input, large.input), (cheap.output, large.output))
+    return max(ours / theirs if theirs else 1.0 for ours, theirs in pairs)
 
 
 def _with(start: Start, decision: Decision) -> Start:

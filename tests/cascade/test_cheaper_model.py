@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, ValidationError
 
 from support.scripts import SONNET, agent, prose
-from warmfront import Budget, JobFailed, Loop, Pipeline, Step, Tool
+from warmfront import Budget, InvalidRequest, JobFailed, Loop, Pipeline, Step, Tool
 
 HAIKU = "claude-haiku-5-5"
 INPUTS = {"tickets": list(range(150))}
@@ -122,6 +122,12 @@ def test_a_small_map_never_calls_the_cheaper_model(client, sim):
 def test_what_cannot_work_is_refused_by_name(fields, said):
     with pytest.raises(ValidationError, match=said):
         step(**fields)
+
+
+def test_an_unknown_model_is_refused_before_anything_runs(client):
+    with pytest.raises(InvalidRequest, match="Did you mean"):
+        client.submit(pipeline(cheaper_model="claude-haiku-55"), INPUTS)
+    assert not client.jobs()
 
 
 def test_it_is_refused_in_a_loop():
