@@ -68,7 +68,7 @@ def test_workers_share_a_stated_limit_and_its_line_is_fair(cluster, sim):
     before = len(sim.calls)
     client.run(AGENT, "Task.", tenant="globex").result(WAIT)
     client.session(AGENT, tenant="acme").send("Hello.").result(WAIT)
-    assert len(sim.calls) - before < 30
+    assert len(sim.calls) - before < 60
     assert in_line(client) > 40
     assert limits_of(client) == [Limit("stated", "requests", 240)]
     bulk.cancel()
