@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import resources
 
 from warmfront.orchestrator.demo import market
+from warmfront.shared.catalogue.models import Model
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.budget import Budget
 from warmfront.shared.definitions.pipeline import Pipeline, Step
@@ -16,24 +17,31 @@ ANALYSTS = {
     "news": market.headlines,
     "sentiment": market.crowd,
 }
-LEAST_WINDOW = 16_384
-"""The last prompts have about 10,000 tokens."""
-INPUTS = {"ticker": market.TICKER, "briefing": market.briefing()}
+LEAST_WINDOW = 8_192
+ROOMY_WINDOW = 16_384
+"""In full, the last prompts have about 10,000 tokens. A smaller window gets a shorter study."""
+FEW_PEERS = 5
 
 
-def desk(model: str, cache: CachePolicy, cap_usd: float | None = None) -> Pipeline:
+def inputs(model: Model) -> dict[str, str]:
+    peers = market.PEERS if model.window >= ROOMY_WINDOW else FEW_PEERS
+    return {"ticker": market.TICKER, "briefing": market.briefing(peers)}
+
+
+def desk(model: Model, cache: CachePolicy, cap_usd: float | None = None) -> Pipeline:
     handbook = (resources.files(__package__) / "handbook.md").read_text("utf-8")
+    is_roomy = model.window >= ROOMY_WINDOW
 
     def step(name: str, task: str, needs: list[str]) -> Step:
         agent = Agent(
             name=name,
-            model=model,
+            model=model.name,
             instructions=handbook,
-            role=f"Your seat on the desk: {name}.",
+            role=f"Your seat on the desk: {name}." + ("" if is_roomy else " Use under 150 words."),
             # Tools open the prompt, so agents share a prefix only if they have the same ones.
             tools=tuple(ANALYSTS.values()),
             max_steps=6,
-            max_tokens=6_000,
+            max_tokens=6_000 if is_roomy else 1_024,
             cache=cache,
         )
         return Step(name, agent=agent, task=task, needs=needs)

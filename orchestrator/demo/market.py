@@ -85,7 +85,7 @@ def crowd(ticker: str) -> str:
     return _table("day | mentions | tone | short interest | puts to calls", rows)
 
 
-def briefing() -> str:
+def briefing(peers: int = PEERS) -> str:
     """What every agent is shown: the company, the book and the industry."""
     draw = _draw("peers", TICKER)
     rows = (
@@ -97,7 +97,7 @@ def briefing() -> str:
             f"{draw.uniform(12, 44):.0f} times earnings",
             f"six months {draw.uniform(-25, 35):+.0f}%",
         )
-        for number in range(1, PEERS + 1)
+        for number in range(1, peers + 1)
     )
     return (
         f"{TICKER} makes sensors for cars and factories. It trades near $84, at 27 times earnings, "

@@ -40,5 +40,6 @@ def script(request: Request) -> Answer:
     if seat in ANALYSTS:
         return f"{view}\n\nThe data behind this:\n{request.tool_results[0].text}"
     if seat in ("bull", "bear"):
-        return f"{view}\n\nFor comparison:\n{market.briefing()[:CASE_CHARS].rpartition('PEER')[0]}"
+        shown = market.briefing(len(set(re.findall(r"PEER\d+", request.text))))
+        return f"{view}\n\nFor comparison:\n{shown[:CASE_CHARS].rpartition('PEER')[0]}"
     return view

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from warmfront.orchestrator.client.client import Client
 from warmfront.orchestrator.client.job import Job
-from warmfront.orchestrator.demo.desk import INPUTS, desk
+from warmfront.orchestrator.demo.desk import desk, inputs
 from warmfront.orchestrator.demo.script import script
 from warmfront.shared.catalogue.models import Model, ModelOverride
 from warmfront.shared.definitions.policies import CachePolicy
@@ -33,7 +33,7 @@ class Trial:
     simulator: Simulator | None
 
     def start(self, cache: CachePolicy, cap_usd: float | None = None) -> Job:
-        return self.client.submit(desk(self.model.name, cache, cap_usd), INPUTS)
+        return self.client.submit(desk(self.model, cache, cap_usd), inputs(self.model))
 
 
 @contextmanager

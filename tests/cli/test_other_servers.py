@@ -31,9 +31,17 @@ def test_the_live_demo_on_a_free_server_needs_no_key_and_no_cap(sim, cli):
 
 
 def test_a_window_too_small_for_the_demo_is_refused(sim, cli, monkeypatch):
-    monkeypatch.setenv("WARMFRONT_MODELS", json.dumps(serve_local(sim, window=8192)))
+    monkeypatch.setenv("WARMFRONT_MODELS", json.dumps(serve_local(sim, window=4096)))
     ran = cli("demo", "--live", "--model", LOCAL)
-    assert ran.code and "window of 16,384" in ran.err and sim.calls == []
+    assert ran.code and "window of 8,192" in ran.err and sim.calls == []
+
+
+@pytest.mark.parametrize("options", [[], ["--live"]])
+def test_the_demo_fits_a_window_of_8192(sim, cli, monkeypatch, options):
+    monkeypatch.setenv("WARMFRONT_MODELS", json.dumps(serve_local(sim, window=8192)))
+    sim.script = script
+    main = cli("demo", "--json", "--model", LOCAL, *options).json["runs"]["warmfront"]
+    assert (main["usage"]["calls"], main["verdict"][:8], sim.rejections) == (12, "Approved", [])
 
 
 def test_chat(sim, cli, write):
