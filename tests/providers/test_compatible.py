@@ -228,6 +228,7 @@ def test_reasoning_goes_back_as_it_came(served, chunks, returned):
         ({"usage": USAGE | {"prompt_cache_hit_tokens": 64}}, (36, 64, 10), 200e-6),
         ({"usage": USAGE | {"prompt_tokens_details": OVERLAP}}, (0, 90, 10), 200e-6),
         ({"x_groq": {"usage": USAGE}}, (100, 0, 10), 200e-6),
+        ({"usage": USAGE | {"completion_tokens": None}}, (100, 0, 2), 120e-6),
         ({"usage": USAGE | {"total_tokens": 150}}, (100, 0, 50), 600e-6),
         ({"usage": USAGE | {"cost": 0.001}, "error": {"code": 400}}, (100, 0, 10), 0.001),
     ],
@@ -265,3 +266,25 @@ def test_a_cache_that_other_requests_fill_is_waited_out_with_nothing_cut(served)
         [{"error": {"code": 500, "message": "Context size has been exceeded."}}]
     )
     assert result.text == "done" and bodies[0] == bodies[1]
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+@pytest.mark.parametrize(
+    ("content", "answer"),
+    [
+        ("\n<think>Is 1 < 2? </thin</think>\n\nYes.", "Yes."),
+        ("<think></think>Yes </think>.", "Yes </think>."),
+        ("Write <think>a</think>.", "Write <think>a</think>."),
+        (" <thing>", " <thing>"),
+        ("<th", "<th"),
+    ],
+)
+def test_reasoning_in_tags_is_not_part_of_the_answer(served, content, answer, size):
+    pieces = [delta(content=content[n : n + size]) for n in range(0, len(content), size)]
+    assert served([*pieces, delta("stop"), {"usage": USAGE}])[0].text == answer
+
+
+def test_reasoning_in_tags_goes_back_in_them(served):
+    said = "<think>Hm</think>\n\nLooking."
+    _, bodies = served([delta(content=said), call("", id="a"), delta("stop"), {"usage": USAGE}])
+    assert bodies[1]["messages"][-2]["content"] == said

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +12,10 @@ from warmfront.shared.records.messages import Block, Text, Thinking, ToolCall
 from warmfront.shared.records.session_log import StopReason
 from warmfront.shared.records.usage import Tokens
 from warmfront.shared.text import well_formed
-from warmfront.workers.providers.base import Completion, Listener, ProviderFault, Request
+from warmfront.workers.providers.base import Completion, Listener, ProviderFault, Request, TextKind
 from warmfront.workers.providers.openai import wire
 from warmfront.workers.providers.openai.compatible.request import estimated_prompt
+from warmfront.workers.providers.openai.compatible.think_tags import ThinkTags
 from warmfront.workers.providers.openai.faults import stream_fault
 from warmfront.workers.providers.openai.wire import Json
 
@@ -51,6 +53,7 @@ class Assembly:
         self._usage: Json = {}
         self._id = self._finish = self._reasoning_field = ""
         self._chars, self._has_begun = 0, False
+        self._tags = ThinkTags()
 
     def add(self, chunk: Json) -> None:
         self._usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or self._usage
@@ -71,7 +74,7 @@ class Assembly:
         parts: list[Json] = content if isinstance(content, list) else [{"text": content}]
         for part in parts:
             if text := part.get("text"):
-                self._listener.text(self._heard(self._text, text))
+                self._add_content(self._tags.split(text))
             for thought in part.get("thinking") or ():
                 self._listener.text(self._heard(self._reasoning, thought["text"]), "thinking")
         # vLLM may send the same text under both names.
@@ -86,6 +89,13 @@ class Assembly:
             _add_detail(self._fields.setdefault("reasoning_details", []), detail)
         for piece in delta.get("tool_calls") or ():
             self._add_call(piece)
+
+    def _add_content(self, pieces: Iterable[tuple[str, TextKind]]) -> None:
+        for piece, kind in pieces:
+            if kind == "thinking":
+                self._reasoning_field = self._reasoning_field or "content"
+            kept = self._reasoning if kind == "thinking" else self._text
+            self._listener.text(self._heard(kept, piece), kind)
 
     def _add_call(self, piece: Json) -> None:
         """Some servers give every call one index, or none, and some repeat a call's id."""
@@ -111,6 +121,7 @@ class Assembly:
     def completion(self) -> Completion:
         if not self._finish:
             raise ProviderFault("transient", "The stream ended early.", billed=True)
+        self._add_content(self._tags.rest())
         tokens, calls = self._tokens(), self._calls
         stop = "refused" if self._refusal else _STOPS.get(self._finish, "end")
         if stop == "max_tokens" and tokens.prompt + tokens.output >= self._request.model.window:
@@ -137,15 +148,18 @@ class Assembly:
 
     def _tokens(self) -> Tokens:
         usage, request = self._usage, self._request
+        estimate = min(request.max_tokens, self._chars)
         if not usage.get("prompt_tokens"):
-            output = usage.get("completion_tokens") or min(request.max_tokens, self._chars)
+            output = usage.get("completion_tokens") or estimate
             return Tokens(uncached=estimated_prompt(request), output=int(output))
         prompt = int(usage["prompt_tokens"])
         # Gemini and Grok count reasoning only in the total.
         output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
         read = usage.get("prompt_cache_hit_tokens", usage.get("cached_tokens"))
         details = {"cached_tokens": read} | (usage.get("prompt_tokens_details") or {})
-        return wire.tokens_of(prompt, int(output), details, request.markers.longest == "1h")
+        return wire.tokens_of(
+            prompt, int(output or estimate), details, request.markers.longest == "1h"
+        )
 
     def _surcharge(self, tokens: Tokens) -> float:
         """OpenRouter states its charge, which depends on the provider that it chose."""

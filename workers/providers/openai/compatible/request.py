@@ -15,6 +15,7 @@ from warmfront.shared.text import estimate_tokens
 from warmfront.workers.context.entries import Entry, total_tokens
 from warmfront.workers.providers.base import Request
 from warmfront.workers.providers.openai import wire
+from warmfront.workers.providers.openai.compatible.think_tags import CLOSE, OPEN
 from warmfront.workers.providers.openai.strict import is_strict
 from warmfront.workers.providers.openai.wire import Json
 
@@ -138,7 +139,10 @@ def _reply(entry: Entry) -> Json:
     for block in entry.blocks:
         if isinstance(block, Thinking) and entry.provider == COMPATIBLE:
             kept = json.loads(block.signature)
-            message |= kept["fields"] | ({kept["text"]: block.text} if kept["text"] else {})
+            name, text = kept["text"], block.text
+            if name == "content":
+                text = f"{OPEN}{text}{CLOSE}\n\n{message['content']}"
+            message |= kept["fields"] | ({name: text} if name else {})
             for call, fields in zip(calls, kept["calls"], strict=False):
                 call |= fields
     return message | ({"tool_calls": calls} if calls else {})
