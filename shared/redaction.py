@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -50,8 +51,16 @@ def is_own_variable(name: str) -> bool:
     return _OWN_NAME.match(name) is not None
 
 
+def is_secret_variable(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
+def holds_key(text: str) -> bool:
+    return _KEY_SHAPES.search(text) is not None
+
+
 def holds_secret(header: str, value: str) -> bool:
-    return bool(_SECRET_HEADER.search(header) or _KEY_SHAPES.search(value))
+    return bool(_SECRET_HEADER.search(header)) or holds_key(value)
 
 
 class Redactor:
@@ -59,6 +68,13 @@ class Redactor:
         own = {name: value for name, value in environment.items() if is_own_variable(name)}
         self._own = {*_secrets_in(own), *filter(_is_no_word, passwords)}
         self._environment = environment
+
+    def with_variables(self, names: Iterable[str]) -> Redactor:
+        """One that also takes the values of these for the worker's own keys."""
+        wider = copy.copy(self)
+        values = (self._environment.get(name, "").strip() for name in names)
+        wider._own = {*self._own, *filter(_is_no_word, values)}
+        return wider
 
     def result(self, text: str) -> str:
         """What a tool meant to return keeps all but the worker's own keys."""
@@ -75,7 +91,7 @@ class Redactor:
 def _secrets_in(environment: Mapping[str, str]) -> Iterator[str]:
     for name, value in environment.items():
         found = [match[2] for match in _URL_PASSWORD.finditer(value)]
-        if _SECRET_NAME.search(name) and not os.path.isabs(value):
+        if is_secret_variable(name) and not os.path.isabs(value):
             found.append(value)
         yield from filter(_is_no_word, found)
 

@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, JsonValue, PositiveInt, field_validator
 from warmfront.shared import limits
 from warmfront.shared.definitions.base import Definition, Many, Name, Prose
 from warmfront.shared.errors import InvalidRequest
-from warmfront.shared.redaction import holds_secret, is_own_variable
+from warmfront.shared.redaction import holds_key, holds_secret, is_own_variable, is_secret_variable
 from warmfront.shared.sizes import require_small
 from warmfront.shared.text import well_formed_data
 
@@ -48,6 +48,7 @@ _MANAGED_FIELDS = {
     *("cachedcontent", "cachecontrol", "promptcacheoptions", "previousresponseid", "conversation"),
     *("maxtokens", "maxoutputtokens", "maxcompletiontokens", "npredict", "n", "candidatecount"),
     *("speed", "servicetier", "fallbacks", "mcpservers", "compaction", "contextmanagement"),
+    *("prompt", "bestof", "ncmpl", "maxnewtokens", "websearchoptions"),
 }
 """These decide the prompt or the price, and a reservation must know both."""
 
@@ -92,6 +93,8 @@ class ModelSettings(Definition):
                 raise ValueError(f"{name!a} is not a header that can be set")
             if not (value.isascii() and value.isprintable()):
                 raise ValueError(f"the value of header {name!r} must be printable ASCII")
+            if "${" in _VARIABLE.sub("", value):
+                raise ValueError(f"header {name!r} must write a variable as ${{NAME}}")
             variables = _VARIABLE.findall(value)
             if own := next(filter(is_own_variable, variables), None):
                 raise ValueError(f"header {name!r} cannot pass on {own}")
@@ -108,11 +111,16 @@ class ModelSettings(Definition):
         require_small("extra_body", body, limits.EXTRA_BYTES)
         if not isinstance(body, dict):
             return body
-        config = body.get("generationConfig") or body.get("generation_config")
-        for name in (*body, *(config if isinstance(config, dict) else ())):
+        names = list(body)
+        for config in body.keys() & {"generationConfig", "generation_config"}:
+            if not isinstance(body[config], dict):
+                raise ValueError(f"{config!r} holds the output limit, so it must be an object")
+            names += body[config]
+        for name in names:
             if str(name).replace("_", "").lower() in _MANAGED_FIELDS:
                 raise ValueError(f"{name!r} decides the prompt or its price, so it cannot be set")
-        json.dumps(body, allow_nan=False, default=str)
+        if holds_key(json.dumps(body, allow_nan=False, default=str)):
+            raise ValueError("it holds what looks like a key, and agents are stored")
         return well_formed_data(body)
 
     @property
@@ -145,6 +153,28 @@ class ModelSettings(Definition):
     def variables(self) -> list[str]:
         """Those that the headers name."""
         return [name for value in self.extra_headers.values() for name in _VARIABLE.findall(value)]
+
+    @property
+    def secret_variables(self) -> list[str]:
+        """Those that their own name, or their header's, shows to be secret."""
+        return [
+            name
+            for header, value in self.extra_headers.items()
+            for name in _VARIABLE.findall(value)
+            if holds_secret(header, "") or is_secret_variable(name)
+        ]
+
+    def elsewhere(self, *, same_host: bool, same_protocol: bool) -> ModelSettings:
+        """For another model than the agent's own, which must not get its secrets or odd fields."""
+        if not (self.extra_headers or self.extra_body) or (same_host and same_protocol):
+            return self
+        headers = {
+            name: value
+            for name, value in self.extra_headers.items()
+            if same_host or not _VARIABLE.search(value)
+        }
+        body = self.extra_body if same_protocol else {}
+        return self.model_copy(update={"extra_headers": headers, "extra_body": body})
 
     def headers(self, environment: Mapping[str, str]) -> dict[str, str]:
         """`extra_headers`, with their variables filled in."""

@@ -270,3 +270,21 @@ def test_a_repeated_call_is_reported(client, sim):
     sim.script = replies(*calls_to("fetch", 2), *calls_to("fetch", 1))
     job = client.run(agent(tools=[FETCH]), "Go.")
     assert [e.data["in_view"] for e in events_of(job, "tool.reread")] == [True]
+
+
+def with_one_summariser(client, sim, *answers):
+    """No result is long enough to be filtered, so a second attempt has the first one's text."""
+    given = iter(answers)
+    context = ContextPolicy(max_tokens=16_000, compaction=Compaction(model="claude-haiku-5-5"))
+    long_run(client, sim, 24, summary=lambda _: next(given, SUMMARY), context=context)
+    return [call.request.text for call in summaries_of(sim)]
+
+
+def test_a_summary_that_is_cut_off_is_asked_for_shorter(client, sim):
+    first, second = with_one_summariser(client, sim, Reply("## Ident", stop_reason="max_tokens"))
+    assert ("at most 300 words" in first, "at most 300 words" in second) == (False, True)
+
+
+def test_the_same_summary_is_not_bought_twice(client, sim):
+    assert len(with_one_summariser(client, sim, "No headings here.")) == 1
+    assert "No headings here." in sim.calls[-1].request.text

@@ -5,9 +5,10 @@ import random
 import pytest
 
 from support.scripts import SONNET, SUMMARY, agent, asks_for_summary, pings_of, prose, steps_of
+from support.servers import LOCAL, serve_local
 from support.waiting import events_of, wait_until
 from warmfront import Budget, ContextPolicy, JobFailed, WebSearch, tool
-from warmfront.simulator import Citation, Fault, Reply, ServerCall, ToolCall
+from warmfront.simulator import Citation, Fault, Reply, ServerCall, Simulator, ToolCall
 
 FLASH, HAIKU = "gemini-3.8-flash", "claude-haiku-4-5"
 
@@ -197,3 +198,20 @@ def test_any_mix_of_server_tools_edits_and_moves_makes_valid_requests(calm, seed
         if turn % 3 == 0:
             forget_troubles(client)
     assert events_of(chat, "context.edited") or events_of(chat, "context.compacted")
+
+
+def test_secret_headers_stay_with_their_host_and_extra_fields_with_their_protocol(
+    sim, open_client, monkeypatch
+):
+    monkeypatch.setenv("GATEWAY_TOKEN", "s3cret-value-123")
+    headers = {"Authorization": "Bearer ${GATEWAY_TOKEN}", "x-team": "a"}
+    settings = {"extra_headers": headers, "extra_body": {"metadata": {"user_id": "7"}}}
+    sim.script = failing({SONNET: Fault.spend_limit()})
+    with Simulator() as elsewhere:
+        client = open_client(models=serve_local(elsewhere))
+        for other in (HAIKU, FLASH, LOCAL):
+            client.run(agent(fallback=[other], settings=settings), "Go").result()
+    sent = [call.request for call in (*sim.calls, *elsewhere.calls)]
+    assert ["s3cret" in str(request.headers) for request in sent] == [True, True, False]
+    assert ["metadata" in request.body for request in sent] == [True, False, False]
+    assert [request.headers["x-team"] for request in sent] == ["a"] * 3

@@ -118,6 +118,10 @@ def test_what_a_model_lacks_is_refused_at_submit(deployment, fields, said):
         ({"extra_headers": {"Host": "b"}}, "not a header that can be set"),
         ({"extra_body": {"max_tokens": 99_999}}, "'max_tokens' decides"),
         ({"extra_body": {"generationConfig": {"candidateCount": 8}}}, "'candidateCount' decides"),
+        ({"extra_body": {"generationConfig": None}}, "holds the output limit"),
+        ({"extra_body": {"best_of": 4}}, "'best_of' decides"),
+        ({"extra_body": {"auth": {"key": "sk-ant-hunter2-hunter2"}}}, "looks like a key"),
+        ({"extra_headers": {"x-note": "${NOTE:-hunter2}"}}, "must write a variable as"),
         ({"stop_sequences": [""]}, "cannot be empty"),
     ],
 )
@@ -300,3 +304,19 @@ def test_a_reduced_schema_is_taken_and_keeps_the_shape(inner):
         value = sample_of(reduced, reduced)
         assert Draft202012Validator(reduced).is_valid(value)
         assert Draft202012Validator(schema).is_valid(value)
+
+
+def test_a_headers_secret_is_blanked_in_a_tools_result(open_client, sim, monkeypatch):
+    monkeypatch.setenv("GATEWAY", "s3cret-value-123")
+    monkeypatch.setenv("REGION", "eu-west-1")
+    sim.script = replies(ToolCall("lookup", {"key": "s3cret-value-123 in eu-west-1"}))
+    headers = {"x-gateway-token": "${GATEWAY}", "x-region": "${REGION}"}
+    open_client().run(agent(tools=[lookup], settings={"extra_headers": headers}), "Go").result()
+    assert steps_of(sim)[-1].request.tool_results[0].text == "value of *** in eu-west-1"
+
+
+def test_a_field_that_a_schema_only_requires_is_an_answer(deployment):
+    sim, client = deployment
+    sim.script = replies('{"id": 1}')
+    output = {"type": "object", "properties": {"note": {"type": "string"}}, "required": ["id"]}
+    assert client.run(agent(output=output), "Go").result().data == {"id": 1}

@@ -165,7 +165,8 @@ def _embedded(text: str, decoder: json.JSONDecoder) -> Iterator[Any]:
 def _canonical(value: Any, schema: dict[str, Any], model: TypeAdapter[Any] | None) -> str:
     fields = schema.get("properties")
     is_open = schema.get("additionalProperties") or "patternProperties" in schema
-    if fields and not is_open and isinstance(value, dict) and value and not value.keys() & fields:
+    named = {*(fields or ()), *schema.get("required", ())}
+    if fields and not is_open and isinstance(value, dict) and value and not value.keys() & named:
         # Where every field has a default, this would pass for an answer that says nothing.
         raise ValueError(f"it has none of the fields {', '.join(fields)}")
     if problems := problems_with(value := mended(value, schema), schema):

@@ -132,8 +132,10 @@ class Meter:
 
     def request(self, entries: Sequence[Entry], max_tokens: int, **fields: Any) -> Request:
         """On the session's prefix, with the settings that its cache depends on."""
-        provider, load = self.providers[self.session.model.provider], self.store.blobs.get
-        return request_of(self.session, provider, entries, max_tokens, load_blob=load, **fields)
+        load = self.store.blobs.get
+        return request_of(
+            self.session, self.providers, entries, max_tokens, load_blob=load, **fields
+        )
 
     def reservation(self, model: Model, kind: CallKind, tokens: int, usd: float) -> Reservation:
         name, endpoint = self.store.new_token(), self.providers[model.provider].endpoint(model)

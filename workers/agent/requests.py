@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from warmfront.shared.catalogue.models import Model
 from warmfront.shared.definitions.agent import schema_of
 from warmfront.shared.definitions.model_settings import ModelSettings
 from warmfront.shared.errors import InvalidRequest
@@ -29,12 +30,13 @@ logger = logging.getLogger("warmfront")
 
 def request_of(
     session: OpenSession,
-    provider: Provider[Api],
+    providers: Mapping[str, Provider[Api]],
     entries: Sequence[Entry],
     max_tokens: int,
     **fields: Any,
 ) -> Request:
     view, agent, model = session.view, session.agent, session.model
+    provider, settings = providers[model.provider], settings_for(model, session, providers)
     request = Request(
         model,
         view.head,
@@ -43,8 +45,8 @@ def request_of(
         system=view.system,
         thinking=agent.thinking,
         effort=agent.effort,
-        settings=_settings_now(session),
-        headers=headers_of(session, provider),
+        settings=_settings_now(settings, session),
+        headers=headers_of(settings, provider),
         corrects_json=entries[-1].kind == "nudge" and entries[-1].text.endswith(JSON_ALONE),
         server_tools=session.server_tools,
         **fields,
@@ -94,16 +96,26 @@ def _schema_key(request: Request) -> tuple[str, str]:
     return request.model.name, request.cache_settings["output"]
 
 
-def headers_of(session: OpenSession, provider: Provider[Api]) -> dict[str, str]:
+def settings_for(
+    model: Model, session: OpenSession, providers: Mapping[str, Provider[Api]]
+) -> ModelSettings:
+    own, settings = session.own_model, session.agent.settings
+    if model is own:
+        return settings
+    same_host = providers[model.provider].host(model) == providers[own.provider].host(own)
+    return settings.elsewhere(same_host=same_host, same_protocol=model.provider == own.provider)
+
+
+def headers_of(settings: ModelSettings, provider: Provider[Api]) -> dict[str, str]:
     try:
-        return session.agent.settings.headers(provider.environment)
+        return settings.headers(provider.environment)
     except InvalidRequest as error:
         raise MissingCode(str(error)) from None
 
 
-def _settings_now(session: OpenSession) -> ModelSettings:
+def _settings_now(settings: ModelSettings, session: OpenSession) -> ModelSettings:
     """A tool that was forced at every step would leave no step for the answer."""
-    settings, view = session.agent.settings, session.view
+    view = session.view
     is_first = view.progress is not None and view.fence_id < view.progress.request_id
     if settings.forces_tool and not is_first:
         return settings.model_copy(update={"tool_choice": "auto"})

@@ -19,6 +19,8 @@ class OpenSession:
     model: Model
     """Only a fallback changes it, between two steps."""
     journal: Journal
+    own_model: Model
+    """The one that the agent's definition names, and that its settings were written for."""
     usual_model: Model | None = None
     """The agent's, where a cheaper model answers in its place."""
 

@@ -11,9 +11,10 @@ from warmfront.shared.catalogue.models import Model
 from warmfront.shared.definitions.model_settings import ModelSettings
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.records.messages import Prefix, Text, text_of
+from warmfront.shared.records.session_log import StopReason
 from warmfront.shared.text import estimate_tokens, tagged
 from warmfront.workers.agent.metered_call import Meter
-from warmfront.workers.agent.requests import headers_of
+from warmfront.workers.agent.requests import headers_of, settings_for
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.cache.policy.breakpoints import Lifetimes, place_markers
 from warmfront.workers.context import summaries
@@ -39,6 +40,16 @@ class _Attempt(NamedTuple):
     strict: bool
 
 
+class _Reply(NamedTuple):
+    request: Request
+    text: str
+    stop: StopReason
+
+    def answers(self, request: Request) -> bool:
+        asked, again = self.request, request
+        return (asked.model, asked.entries[-1].blocks) == (again.model, again.entries[-1].blocks)
+
+
 class Summariser:
     def __init__(
         self, session: OpenSession, meter: Meter, catalogue: Catalogue, *, warm: bool
@@ -58,7 +69,16 @@ class Summariser:
     def summarise(self, leaving: Sequence[Entry], *, is_needed: bool) -> Summary:
         """One that `is_needed` raises a fault that will pass, so that the run waits for it."""
         usd, error, passing = 0.0, "No model's window holds the text to summarise.", None
+        last: _Reply | None = None
         for request, ceiling, strict in self._attempts(leaving):
+            if last and last.stop == "max_tokens":
+                request, ceiling = self._shorter(request, ceiling)
+            elif last and last.answers(request):
+                # Nothing was filtered out, so the same question is not paid for again.
+                if last.stop == "end" and last.text:
+                    return Summary(last.text, usd)
+                if last.stop == "refused":
+                    break
             try:
                 answer = self._meter.call(request, "summary", ceiling, can_wait=is_needed)
             except ProviderFault as fault:
@@ -72,6 +92,7 @@ class Summariser:
             problem = summaries.problem_with(text, self._settings, strict=strict)
             if stop == "end" and not problem:
                 return Summary(text, usd)
+            last = _Reply(request, text, stop)
             error = problem if stop == "end" and problem else f"The summary ended in {stop}."
         if passing and is_needed:
             raise passing
@@ -110,6 +131,13 @@ class Summariser:
             leaving = leaving[-(len(leaving) * 3 // 4) :]
         yield from filter(None, [second])
 
+    def _shorter(self, request: Request, ceiling: int) -> tuple[Request, int]:
+        """A cold request, for a summary that will not be cut off as the first was."""
+        note = summaries.shorter(self._settings, request.max_tokens)
+        *texts, order = (message := request.entries[-1]).blocks
+        entries = [Entry(message.id, message.kind, (*texts, Text(note), order))]
+        return replace(request, entries=entries), ceiling + text_ceiling(note)
+
     def _max_tokens(self, model: Model) -> int:
         wanted = summaries.expected_output(self._settings) * OUTPUT_HEADROOM
         return min(max(wanted, 2_048), model.max_output, model.window // 4)
@@ -130,13 +158,11 @@ class Summariser:
             return None
         head = Head("", Prefix(system=(instructions,)))
         message = Entry(0, "user", (Text(text), Text(summaries.WRITE_NOW)))
-        request = Request(model, head, [message], max_tokens)
-        own = self._session.model
-        if (model.provider, model.base_url) == (own.provider, own.base_url):
-            # A gateway in front of the agent's model stands in front of this one too.
-            settings = ModelSettings(extra_headers=self._session.agent.settings.extra_headers)
-            headers = headers_of(self._session, self._meter.providers[model.provider])
-            request = replace(request, settings=settings, headers=headers)
+        providers = self._meter.providers
+        named = settings_for(model, self._session, providers).extra_headers
+        settings = ModelSettings(extra_headers=named)
+        headers = headers_of(settings, providers[model.provider])
+        request = Request(model, head, [message], max_tokens, settings=settings, headers=headers)
         return _Attempt(request, head.ceiling + text_ceiling(text), strict=not filtered)
 
     def _cached(self) -> _Attempt:

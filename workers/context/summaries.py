@@ -44,6 +44,11 @@ def instructions(settings: Compaction) -> str:
     ).strip()
 
 
+def shorter(settings: Compaction, max_tokens: int) -> str:
+    words = min(settings.summary_words, round(max_tokens / TOKENS_PER_WORD)) // 2
+    return f"A first summary ran too long and was cut off. Use at most {max(words, 1)} words."
+
+
 def asks_for_summary(last_text: str) -> bool:
     """For scripted models, by the last text of a request."""
     return last_text == WRITE_NOW or last_text.startswith(f"{_OPENING} for the assistant")

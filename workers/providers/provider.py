@@ -6,6 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from urllib.parse import urlsplit
 
 from warmfront.shared.catalogue.models import Model
 from warmfront.shared.errors import InvalidRequest
@@ -26,6 +27,8 @@ class Provider(ABC, Generic[A]):
     account: str
     """A digest of its address and credentials."""
     has_credentials: bool
+    base_url: str | None = None
+    """Where the environment names another address than the provider's own."""
     unknown_surcharge: float = 0
     """What a call may cost above the listed prices, until a reply has said."""
 
@@ -50,6 +53,10 @@ class Provider(ABC, Generic[A]):
     def endpoint(self, model: Model) -> str:
         """Calls with the same one share a rate limit, and fail together."""
         return f"{self.account}:{model.api_name or model.name}"
+
+    def host(self, model: Model) -> str:
+        """Models with the same one are behind the same server or gateway."""
+        return urlsplit(model.base_url or self.base_url or "").netloc or model.provider
 
     @property
     def environment(self) -> Mapping[str, str]:

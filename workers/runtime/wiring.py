@@ -51,7 +51,7 @@ def open_session(services: Services, assignment: Assignment, lease: Lease | None
     journal = Journal(services.store, cache, run, lease)
     last = journal.view.last_call  # A session stays on a fallback until going back pays.
     name = last.model if last and last.model in models else agent.model
-    return OpenSession(run, agent, models[name], journal, usual)
+    return OpenSession(run, agent, models[name], journal, usual or models[agent.model], usual)
 
 
 def build_meter(
@@ -75,7 +75,8 @@ def build_meter(
 
 
 def build_loop(services: Services, session: OpenSession, meter: Meter, control: Control) -> Loop:
-    store, journal, redactor = services.store, session.journal, services.redactor
+    store, journal = services.store, session.journal
+    redactor = services.redactor.with_variables(session.agent.settings.secret_variables)
     load_head, stuck = services.session_cache.head, services.stuck_calls
     code = services.code.find(session.run, session.agent)
     toolbox = Toolbox(session, code.tools, services.mcp, control)

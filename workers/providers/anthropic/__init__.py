@@ -26,6 +26,8 @@ class AnthropicProvider(Provider["Claude"]):
         names = ("BASE_URL", "API_KEY", "AUTH_TOKEN", "VERTEX_PROJECT_ID")
         url, key, token, project = (environment.get(f"ANTHROPIC_{name}", "") for name in names)
         is_own_api = settings.claude_platform == "anthropic"
+        platform_url = environment.get(f"ANTHROPIC_{settings.claude_platform.upper()}_BASE_URL")
+        self.base_url = url if is_own_api else platform_url
         self.account = digest(url, key, token, project)[:16]
         self.has_credentials = bool(key or token or not is_own_api)
         self.unknown_surcharge = REGIONAL_SURCHARGE * is_own_api  # A workspace may be US-only.

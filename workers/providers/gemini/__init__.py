@@ -34,6 +34,7 @@ class GeminiProvider(Provider["Gemini"]):
         super().__init__(settings, environment, store)
         account = Account.of(settings, environment)
         self.account, self.has_credentials = account.id, bool(account.on_vertex or account.api_key)
+        self.base_url = account.base_url
         self._caches = store.explicit_caches(account.id)
 
     def _open(self) -> Gemini:

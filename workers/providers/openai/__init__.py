@@ -24,6 +24,7 @@ class OpenAIProvider(Provider["Responses"]):
         names = ("BASE_URL", "API_KEY", "ORG_ID", "PROJECT_ID")
         url, key, *owners = (environment.get(f"OPENAI_{name}", "").strip() for name in names)
         self.account, self.has_credentials = digest("openai", url, key, *owners)[:16], bool(key)
+        self.base_url = url
 
     def _open(self) -> Responses:
         if find_spec("openai") is None:
