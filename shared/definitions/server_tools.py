@@ -14,14 +14,16 @@ ServerToolName = Literal["web_search", "web_fetch", "code_execution"]
 class _WebTool(Definition):
     max_uses: Annotated[int, Field(gt=0, le=100)] | None = None
     """In one call of the model. Unset, 3 where the provider can be held to a number."""
-    allowed_domains: Many[Name] = ()
+    allowed_domains: Many[Name] | None = None
     blocked_domains: Many[Name] = ()
 
     @model_validator(mode="after")
     def _lists_one_way(self) -> Self:
+        if self.allowed_domains == ():
+            raise ValueError("allowed_domains is empty. Leave it out to allow every domain")
         if self.allowed_domains and self.blocked_domains:
             raise ValueError("give allowed_domains or blocked_domains, not both")
-        for domain in (*self.allowed_domains, *self.blocked_domains):
+        for domain in self.allowed_domains or self.blocked_domains:
             if "://" in domain:
                 raise ValueError(f"write the domain {domain!r} without its scheme")
         return self

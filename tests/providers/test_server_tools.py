@@ -224,7 +224,7 @@ def test_a_cap_is_refused_by_name_where_the_provider_sets_no_limit(deployment):
     bot = agent(model=FLASH, server_tools=[WebSearch()])
     with pytest.raises(InvalidRequest, match="web_search costs, so its usd_per_day cap cannot be"):
         client.run(bot.replace(budget=Budget(usd_per_day=500)), "When?")
-    with pytest.raises(BudgetExceeded, match="the tenant's usd_per_hour cap cannot be kept"):
+    with pytest.raises(BudgetExceeded, match=r"tenant's usd_per_hour cap cannot be .*MODELS\.$"):
         client.run(bot, "When?", tenant=Tenant("acme", Budget(usd_per_hour=500))).result()
     assert sim.calls == []
 
@@ -257,3 +257,9 @@ def test_the_bound_covers_any_run_of_searches(prompt, max_uses, sizes):
     most = most_of_call(request, prompt)
     assert prompt + run.input_tokens <= most.prompt
     assert run.uses["web_search"] <= most.searches
+
+
+def test_an_empty_list_of_allowed_domains_does_not_allow_them_all():
+    with pytest.raises(ValueError, match="allowed_domains is empty"):
+        WebFetch(allowed_domains=[])
+    assert WebFetch.model_validate_json(WebFetch().model_dump_json()) == WebFetch()

@@ -87,6 +87,8 @@ def cannot_be_kept(scope: Scope, cap: str, request: Request) -> Failure:
 
 def with_server_tools_named(failure: Failure, request: Request) -> Failure:
     """Otherwise nobody would see why a short prompt needs so much."""
+    if request.model.server_passes is None:
+        return failure
     names = " and ".join(tool.name for tool in request.server_tools)
     why = (
         f" With {names}, one call may read its prompt and results {request.model.server_passes} "
