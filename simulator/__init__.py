@@ -2,9 +2,9 @@
 
 from warmfront.simulator.core import Call
 from warmfront.simulator.models import Model, Prices
-from warmfront.simulator.rate_limit import Quota
 from warmfront.simulator.request import Request, ToolResult
 from warmfront.simulator.script import Citation, Fault, Reply, ServerCall, ToolCall
+from warmfront.simulator.serving.rate_limit import Quota
 from warmfront.simulator.simulator import Simulator
 
 __all__ = [

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from warmfront.simulator.errors import ApiError
 from warmfront.simulator.models import Model, Tier, base_name, default_models
-from warmfront.simulator.rate_limit import Quota
 from warmfront.simulator.request import Provider, Request
 from warmfront.simulator.samples import enforced_schema, sample_of
 from warmfront.simulator.script import Answer, Fault, Reply, Script, normalise
+from warmfront.simulator.serving.errors import ApiError
+from warmfront.simulator.serving.rate_limit import Quota
 from warmfront.simulator.tokens import as_text
 
 DEFAULT_REPLY = Reply("This is a simulated reply.")

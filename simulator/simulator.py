@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable
 from typing import Self
 
-from warmfront.simulator.api import Api
-from warmfront.simulator.batches import Batches
 from warmfront.simulator.claude import batches as claude_batches
 from warmfront.simulator.claude.api import ClaudeApi
 from warmfront.simulator.core import Core
@@ -16,7 +14,9 @@ from warmfront.simulator.gemini.explicit import CachedContent
 from warmfront.simulator.openai import batches as openai_batches
 from warmfront.simulator.openai.api import ROUTE as OPENAI_ROUTE, OpenAIApi
 from warmfront.simulator.script import Script
-from warmfront.simulator.server import Exchange, Server
+from warmfront.simulator.serving.api import Api
+from warmfront.simulator.serving.batches import Batches
+from warmfront.simulator.serving.server import Exchange, Server
 
 
 class Simulator(Core):

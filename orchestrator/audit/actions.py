@@ -6,8 +6,8 @@ import json
 from collections.abc import Callable, Collection
 from typing import Any
 
-from warmfront.shared.arguments import replaced_texts
 from warmfront.shared.definitions.tools import RECALL
+from warmfront.shared.records.arguments import replaced_texts
 from warmfront.shared.records.messages import ToolCall, block_text
 from warmfront.shared.records.probes import Action
 

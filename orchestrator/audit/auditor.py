@@ -17,12 +17,12 @@ from warmfront.orchestrator.audit.sampling import EditedStep
 from warmfront.orchestrator.client.history import history
 from warmfront.orchestrator.client.job import Job
 from warmfront.shared import limits
-from warmfront.shared.arguments import strings_in
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.budget import Budget
 from warmfront.shared.definitions.policies import ContextPolicy
 from warmfront.shared.errors import Failure, InvalidRequest, JobFailed, NotFound
+from warmfront.shared.records.arguments import strings_in
 from warmfront.shared.records.jobs import Setup
 from warmfront.shared.records.probes import Action, Probe
 from warmfront.shared.records.usage import Usage

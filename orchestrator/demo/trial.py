@@ -75,6 +75,9 @@ def trial(
         # A client takes a copy of the environment when it is made.
         with _environment({**os.environ, **variables}):
             models = _served_by(simulator) if simulator else Settings.load().models
+            if clock:  # Prices are dated, and such a clock may run on for years.
+                stated = models.get(model.name, ModelOverride())
+                models[model.name] = stated.model_copy(update={"prices": model.prices})
             client = Client(home=home, shutdown_seconds=1, clock=clock, models=models)
             stack.enter_context(client)
         yield Trial(client, model, simulator)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from warmfront.orchestrator.replay.transcript import Step, Transcript
-from warmfront.shared.arguments import replaced_texts, strings_in
+from warmfront.shared.records.arguments import replaced_texts, strings_in
 from warmfront.shared.records.messages import ToolCall
 
 COPIED_LINE_CHARS = 40

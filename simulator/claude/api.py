@@ -6,18 +6,18 @@ from dataclasses import replace
 import msgspec
 
 from warmfront.simulator import tokens
-from warmfront.simulator.api import Api
 from warmfront.simulator.claude import validate, wire
 from warmfront.simulator.claude.cache import PromptCache
 from warmfront.simulator.claude.diagnostics import Diagnostics
 from warmfront.simulator.claude.prompt import Prompt
 from warmfront.simulator.claude.server_tools import ServerLoop
 from warmfront.simulator.core import Call, Core
-from warmfront.simulator.errors import ApiError, Rejection, rejecting_malformed
 from warmfront.simulator.models import Model, regional_multiplier
 from warmfront.simulator.request import Json
 from warmfront.simulator.script import Fault, Reply
-from warmfront.simulator.server import Exchange
+from warmfront.simulator.serving.api import Api
+from warmfront.simulator.serving.errors import ApiError, Rejection, rejecting_malformed
+from warmfront.simulator.serving.server import Exchange
 
 _VERTEX = r"(/v1)?/projects/[^/]+/locations/[^/]+/publishers/anthropic/models/"
 _ROUTES = [

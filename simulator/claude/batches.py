@@ -5,12 +5,12 @@ from typing import get_args
 
 import msgspec
 
-from warmfront.simulator.batches import Batch, Batches, Outcome, Result, Route, iso
 from warmfront.simulator.claude.api import ClaudeApi
 from warmfront.simulator.core import Core
-from warmfront.simulator.errors import ApiError, Rejection, rejecting_malformed
 from warmfront.simulator.request import Json
-from warmfront.simulator.server import Exchange
+from warmfront.simulator.serving.batches import Batch, Batches, Outcome, Result, Route, iso
+from warmfront.simulator.serving.errors import ApiError, Rejection, rejecting_malformed
+from warmfront.simulator.serving.server import Exchange
 
 ROUTE = re.compile(r"/v1/messages/batches(?:/(?P<id>[^/]+)(?:/(?P<verb>results|cancel))?)?")
 MAX_REQUESTS = 100_000

@@ -4,8 +4,8 @@ import base64
 import io
 from functools import lru_cache
 
-from warmfront.simulator.errors import Rejection
 from warmfront.simulator.request import Json
+from warmfront.simulator.serving.errors import Rejection
 
 MOST_IMAGES, MANY_IMAGES = 100, 20
 MOST_BASE64_BYTES = 5 * 1024 * 1024

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from warmfront.simulator.errors import Rejection
 from warmfront.simulator.request import Json
+from warmfront.simulator.serving.errors import Rejection
 
 MOST_OPTIONAL = 24
 _UNSUPPORTED = {

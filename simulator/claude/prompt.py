@@ -11,9 +11,9 @@ from warmfront.simulator import tokens
 from warmfront.simulator.claude import content, images, server_tools, validate
 from warmfront.simulator.claude.output_format import check_format
 from warmfront.simulator.claude.thinking import Chain
-from warmfront.simulator.errors import Rejection
 from warmfront.simulator.models import Model, base_name
 from warmfront.simulator.request import Json, Request
+from warmfront.simulator.serving.errors import Rejection
 
 TTL_5M, TTL_1H = 300, 3600
 MAX_MARKERS = 4

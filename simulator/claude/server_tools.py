@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 from warmfront.simulator import tokens
 from warmfront.simulator.claude.validate import Turn
-from warmfront.simulator.errors import ApiError, Rejection
 from warmfront.simulator.request import Json
 from warmfront.simulator.script import Citation, Reply, ServerCall
+from warmfront.simulator.serving.errors import ApiError, Rejection
 
 ITERATIONS = 10
 SEARCH_USD = 0.01

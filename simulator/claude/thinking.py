@@ -7,9 +7,9 @@ import os
 import msgspec
 
 from warmfront.simulator.claude.validate import THINKING_TYPES, Turn
-from warmfront.simulator.errors import Rejection
 from warmfront.simulator.models import Model
 from warmfront.simulator.request import Json
+from warmfront.simulator.serving.errors import Rejection
 
 
 class _Seal(msgspec.Struct, array_like=True):

@@ -3,9 +3,9 @@
 import re
 from typing import Any, NamedTuple
 
-from warmfront.simulator.errors import Rejection
 from warmfront.simulator.models import Model
 from warmfront.simulator.request import Json
+from warmfront.simulator.serving.errors import Rejection
 
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 THINKING_TYPES = ("thinking", "redacted_thinking")

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import msgspec
 
 from warmfront.simulator import tokens
-from warmfront.simulator.api import FILTERED, Stream, deltas
 from warmfront.simulator.claude.server_tools import Run, is_result, text_blocks
 from warmfront.simulator.core import Call
-from warmfront.simulator.errors import ApiError
 from warmfront.simulator.request import Json
 from warmfront.simulator.script import Fault, Reply
+from warmfront.simulator.serving.api import FILTERED, Stream, deltas
+from warmfront.simulator.serving.errors import ApiError
 
 _ERROR_TYPES = {
     400: "invalid_request_error",

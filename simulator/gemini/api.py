@@ -5,9 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from warmfront.simulator.api import Api
 from warmfront.simulator.core import Call, Core
-from warmfront.simulator.errors import ApiError, Rejection, rejecting_malformed
 from warmfront.simulator.gemini import server_tools, wire
 from warmfront.simulator.gemini.explicit import CachedContent, ExplicitCaches
 from warmfront.simulator.gemini.implicit import ImplicitCache, page_keys
@@ -15,7 +13,9 @@ from warmfront.simulator.gemini.prompt import Prompt, fields
 from warmfront.simulator.models import base_name, regional_multiplier
 from warmfront.simulator.request import Json
 from warmfront.simulator.script import Fault
-from warmfront.simulator.server import Exchange
+from warmfront.simulator.serving.api import Api
+from warmfront.simulator.serving.errors import ApiError, Rejection, rejecting_malformed
+from warmfront.simulator.serving.server import Exchange
 
 ROUTE = re.compile(
     r"/(?P<version>v1|v1alpha|v1beta1?)/(?P<project>projects/[^/]+/locations/[^/]+/)?"

@@ -5,13 +5,13 @@ from functools import partial
 
 import msgspec
 
-from warmfront.simulator.batches import Batch, Batches, Result, Route, iso
 from warmfront.simulator.core import Core
-from warmfront.simulator.errors import ApiError, Rejection, rejecting_malformed
 from warmfront.simulator.gemini.api import GeminiApi
 from warmfront.simulator.gemini.prompt import fields
 from warmfront.simulator.request import Json
-from warmfront.simulator.server import Exchange
+from warmfront.simulator.serving.batches import Batch, Batches, Result, Route, iso
+from warmfront.simulator.serving.errors import ApiError, Rejection, rejecting_malformed
+from warmfront.simulator.serving.server import Exchange
 
 ROUTE = re.compile(
     r"/v1beta/(?:(?P<model>models/[^/:]+):batchGenerateContent"

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from warmfront.simulator.core import Call, Core
-from warmfront.simulator.errors import ApiError, Rejection
 from warmfront.simulator.gemini import wire
 from warmfront.simulator.gemini.prompt import Prompt
 from warmfront.simulator.models import base_name
 from warmfront.simulator.request import Json
+from warmfront.simulator.serving.errors import ApiError, Rejection
 
 _DEFAULT_TTL_SECONDS = 3_600
 _DEFAULT_PAGE_SIZE, _MAX_PAGE_SIZE = 100, 1_000

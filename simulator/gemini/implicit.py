@@ -5,8 +5,8 @@ import random
 from itertools import takewhile
 
 from warmfront.simulator.core import Core
-from warmfront.simulator.expiries import Expiries
 from warmfront.simulator.gemini.prompt import Prompt
+from warmfront.simulator.serving.expiries import Expiries
 from warmfront.simulator.tokens import CHARS_PER_TOKEN
 
 PAGE_TOKENS = 4_096

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import msgspec
 
 from warmfront.simulator import tokens
-from warmfront.simulator.errors import Rejection
 from warmfront.simulator.gemini import signatures
 from warmfront.simulator.models import Model
 from warmfront.simulator.request import Json, Part, Request, ToolResult
+from warmfront.simulator.serving.errors import Rejection
 
 _FUNCTION_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,63}")
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode

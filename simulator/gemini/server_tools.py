@@ -3,10 +3,10 @@
 import secrets
 
 from warmfront.simulator import tokens
-from warmfront.simulator.errors import ApiError, Rejection
 from warmfront.simulator.gemini import signatures
 from warmfront.simulator.request import Json
 from warmfront.simulator.script import Reply
+from warmfront.simulator.serving.errors import ApiError, Rejection
 
 SEARCH_USD = 0.014
 _FIELDS = {

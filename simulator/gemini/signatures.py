@@ -4,7 +4,7 @@ import base64
 import hashlib
 import os
 
-from warmfront.simulator.errors import Rejection
+from warmfront.simulator.serving.errors import Rejection
 
 _SKIP = "skip_thought_signature_validator"
 _CHECKSUM_BYTES = 8

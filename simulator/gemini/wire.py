@@ -5,12 +5,12 @@ import secrets
 import msgspec
 
 from warmfront.simulator import tokens
-from warmfront.simulator.api import FILTERED, Stream, deltas
 from warmfront.simulator.core import Call
-from warmfront.simulator.errors import ApiError
 from warmfront.simulator.gemini import signatures
 from warmfront.simulator.request import Json
 from warmfront.simulator.script import Fault, Reply
+from warmfront.simulator.serving.api import FILTERED, Stream, deltas
+from warmfront.simulator.serving.errors import ApiError
 
 _STATUSES = {
     400: "INVALID_ARGUMENT",

@@ -4,16 +4,16 @@ import re
 
 import msgspec
 
-from warmfront.simulator.api import FILTERED, Api
 from warmfront.simulator.core import Call, Core
-from warmfront.simulator.errors import ApiError, Rejection, rejecting_malformed
 from warmfront.simulator.models import Model, Tier
 from warmfront.simulator.openai import chat, items, responses
 from warmfront.simulator.openai.cache import Lookup, PromptCache
 from warmfront.simulator.openai.prompt import Prompt
 from warmfront.simulator.request import Json
 from warmfront.simulator.script import Fault, Reply
-from warmfront.simulator.server import Exchange
+from warmfront.simulator.serving.api import FILTERED, Api
+from warmfront.simulator.serving.errors import ApiError, Rejection, rejecting_malformed
+from warmfront.simulator.serving.server import Exchange
 
 ROUTE = re.compile(r"/v1/(responses|chat/completions)(/.*)?")
 TOO_LONG = "Your input exceeds the context window of this model."

@@ -7,12 +7,12 @@ import secrets
 
 import msgspec
 
-from warmfront.simulator.batches import Batch, Batches, Result, Route
 from warmfront.simulator.core import Core
-from warmfront.simulator.errors import ApiError, Rejection, rejecting_malformed
 from warmfront.simulator.openai.api import OpenAIApi, require_key
 from warmfront.simulator.request import Json
-from warmfront.simulator.server import Exchange
+from warmfront.simulator.serving.batches import Batch, Batches, Result, Route
+from warmfront.simulator.serving.errors import ApiError, Rejection, rejecting_malformed
+from warmfront.simulator.serving.server import Exchange
 
 ROUTE = re.compile(r"/v1/(?P<kind>batches|files)(?:/(?P<id>[^/]+)(?:/(?P<verb>content|cancel))?)?")
 MAX_REQUESTS = 50_000

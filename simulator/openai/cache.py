@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from warmfront.simulator.expiries import Expiries
 from warmfront.simulator.openai.prompt import Block
+from warmfront.simulator.serving.expiries import Expiries
 
 TTL_SECONDS = {"30m": 1_800, "12h": 43_200}
 FOUND_AMONG, WRITTEN_AMONG = 80, 4

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import msgspec
 
 from warmfront.simulator import tokens
-from warmfront.simulator.api import FILTERED, Stream, deltas
 from warmfront.simulator.core import Call
-from warmfront.simulator.errors import Rejection
 from warmfront.simulator.models import Model
 from warmfront.simulator.openai.prompt import Prompt
 from warmfront.simulator.openai.responses import calls_of
 from warmfront.simulator.request import Json, Part
 from warmfront.simulator.script import Reply
+from warmfront.simulator.serving.api import FILTERED, Stream, deltas
+from warmfront.simulator.serving.errors import Rejection
 
 _FINISHES = {
     "max_tokens": "length",

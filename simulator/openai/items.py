@@ -6,11 +6,11 @@ import secrets
 from dataclasses import replace
 
 from warmfront.simulator import tokens
-from warmfront.simulator.errors import Rejection
 from warmfront.simulator.models import Model
 from warmfront.simulator.openai.cache import TTL_SECONDS
 from warmfront.simulator.openai.prompt import Prompt, require_known
 from warmfront.simulator.request import Json, Part
+from warmfront.simulator.serving.errors import Rejection
 
 COUNTED_FIELDS = frozenset(
     {"model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls"}

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from warmfront.simulator import tokens
-from warmfront.simulator.errors import Rejection
 from warmfront.simulator.request import Json, Part, Provider, Request, ToolResult
+from warmfront.simulator.serving.errors import Rejection
 
 ERROR = "Error: "
 """Neither protocol flags a tool's failure, so scripts see a result that begins so as one."""

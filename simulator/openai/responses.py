@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import msgspec
 
 from warmfront.simulator import tokens
-from warmfront.simulator.api import FILTERED, Stream, deltas
 from warmfront.simulator.core import Call
 from warmfront.simulator.openai.items import seal
 from warmfront.simulator.request import Json
 from warmfront.simulator.script import Reply
+from warmfront.simulator.serving.api import FILTERED, Stream, deltas
 
 _INCOMPLETE = {"max_tokens": "max_output_tokens"}
 

@@ -11,7 +11,7 @@ from support.servers import LOCAL, serve_local
 from support.waiting import events_of
 from warmfront import Client, InvalidRequest, JobFailed, ModelSettings, Tool
 from warmfront.simulator import Reply
-from warmfront.simulator.server import Server
+from warmfront.simulator.serving.server import Server
 
 ENTRY = {
     "provider": "openai-compatible",

@@ -23,8 +23,8 @@ from warmfront import (
 )
 from warmfront.simulator import Reply, ToolCall
 from warmfront.simulator.claude.output_format import check_format
-from warmfront.simulator.errors import ApiError
 from warmfront.simulator.samples import sample_of
+from warmfront.simulator.serving.errors import ApiError
 from warmfront.workers.providers.output_schema import CLOSED, Dialect, enforceable
 
 HAIKU, FLASH, LITE = "claude-haiku-5-5", "gemini-3.8-flash", "gemini-3.1-flash-lite"

@@ -9,7 +9,7 @@ from support.bulk import FLASH, HOUR, assert_exact, at_rest, documents, mapping,
 from support.scripts import SONNET
 from support.servers import GPT
 from support.waiting import wait_until
-from warmfront.simulator.errors import ApiError
+from warmfront.simulator.serving.errors import ApiError
 
 NIGHT = {"finish_within_seconds": 12 * HOUR}
 

@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 
-from warmfront.simulator.errors import ApiError, Rejection
 from warmfront.simulator.request import Json
+from warmfront.simulator.serving.errors import ApiError, Rejection
 
 log = logging.getLogger(__name__)
 

@@ -10,12 +10,12 @@ from typing import Any, Literal, NamedTuple, cast
 
 import msgspec
 
-from warmfront.simulator.api import Api
 from warmfront.simulator.core import Call, Core
-from warmfront.simulator.errors import ApiError, rejecting_malformed
 from warmfront.simulator.request import Json, Provider, Request
 from warmfront.simulator.script import Fault, Reply
-from warmfront.simulator.server import Exchange
+from warmfront.simulator.serving.api import Api
+from warmfront.simulator.serving.errors import ApiError, rejecting_malformed
+from warmfront.simulator.serving.server import Exchange
 
 Outcome = Literal["succeeded", "errored", "canceled", "expired"]
 Moment = Literal["creating", "created", "polled", "collected"]

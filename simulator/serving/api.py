@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from warmfront.simulator.core import Call, Core
-from warmfront.simulator.errors import ApiError, Rejection
 from warmfront.simulator.request import Json, Request
 from warmfront.simulator.script import Fault, Reply
-from warmfront.simulator.server import Exchange
+from warmfront.simulator.serving.errors import ApiError, Rejection
+from warmfront.simulator.serving.server import Exchange
 
 log = logging.getLogger(__name__)
 
