@@ -10,7 +10,6 @@ import itertools
 import statistics
 import threading
 import time
-from unittest.mock import patch
 
 from bill import SUMMARY
 from rig import cluster_of, peak_megabytes, read_meters
@@ -18,7 +17,7 @@ from speed_app import READER
 
 from support.scripts import asks_for_summary
 from warmfront import Pipeline, Step
-from warmfront.simulator import ToolCall, api
+from warmfront.simulator import Reply, ToolCall
 
 WINDOW = 200
 SESSIONS = 200
@@ -148,8 +147,8 @@ def throughput():
 
 def streaming():
     """A full worker, on replies of 500 tokens that each take ten seconds, in 100 pieces."""
-    with cluster_of(1, "speed_app") as (cluster, client, sim), patch.object(api, "DELTAS", 100):
-        sim.script = lambda request: "Said. " * 333
+    with cluster_of(1, "speed_app") as (cluster, client, sim):
+        sim.script = lambda request: Reply("Said. " * 333, pieces=100)
         client.run(READER, "Wake up.").result()
         sim.decode_seconds, before = 10, read_meters(cluster)
         for job in [client.run(READER, f"Say {n}.") for n in range(SESSIONS * 3)]:
