@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import ModuleType
-from typing import Any, TypeVar, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -118,7 +118,7 @@ class ModelBuilder:
         if node.is_null:
             return None
         find = self._finders.get(name)
-        if get_origin(annotation) is tuple:
+        if _is_list(annotation):
             mistakes, members = Mistakes(), []
             for member in node.members():
                 with mistakes.noted():
@@ -218,6 +218,13 @@ class ModelBuilder:
 
     def _variables(self) -> dict[str, Any]:
         return {name: value for module in self._modules for name, value in vars(module).items()}
+
+
+def _is_list(annotation: Any) -> bool:
+    """Also one that may be unset."""
+    kinds = get_args(annotation)
+    is_optional = len(kinds) == 2 and kinds[1] is type(None)
+    return get_origin(kinds[0] if is_optional else annotation) is tuple
 
 
 def _schema(schema: Any, node: Node) -> Any:
