@@ -78,7 +78,10 @@ class Estimator:
             )
         self._outlook = Outlook(self._graph, self._length_of, options.items)
         self._sizer = Sizer(self.pipeline, self._graph, self._outlook, self.inputs, self._answer)
-        seconds = options.finish_within_seconds or DEFAULT_DUE_SECONDS
+        asked = options.finish_within_seconds or DEFAULT_DUE_SECONDS
+        seconds = min(asked, self.pipeline.timeout_seconds or math.inf)
+        if seconds < asked:
+            self._assume("The pipeline's time-out is shorter, and so is its due time.")
         self._due = Due(seconds, seconds)
         self._prefixes = Counter[tuple[str, str]]()
         for name, step in self._graph.steps.items():
@@ -117,6 +120,8 @@ class Estimator:
             self._assume(f"{name} maps over {ASSUMED_ITEMS} items, which is a guess.")
         if extent.repeats > 1:
             self._assume(f"{name} runs in all {extent.repeats} rounds of its loop.")
+        if getattr(step, "cheaper_model", None):
+            self._assume(f"No item of {name} moves to its cheaper model.")
         if step.when:
             self._assume(f"The condition of {name} holds.")
         calls = tokens_in = tokens_out = now = later = 0.0
@@ -163,8 +168,7 @@ class Estimator:
         """The tier for the due time, and one call's dollars live and in that tier."""
         model, schedule = self.catalogue[agent.model], self._outlook.schedule(name)
         learned, stated = self.learned(agent.name, agent.model), self.options.batch_hit_rate
-        limit = self.settings.rate_limits.get(model.name)
-        speed = timing.speed(model, work, learned.call_seconds, limit.by_unit if limit else {})
+        speed = timing.speed(model, work, learned.call_seconds, {}, self.settings.rate_limits)
         runs = self._outlook.extents[name].runs
         slack = speed.slack(self._due, 0, runs, schedule.rounds, schedule)
         cautious = prices.batch_hit_rate(learned.hits, learned.lookups)

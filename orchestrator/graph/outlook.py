@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -38,11 +39,15 @@ class Outlook:
         self._graph, self._length_of, self._known = graph, length_of, known
         self.extents: dict[str, Extent] = {}
         self._later: dict[str, int] = {}
+        self._calls_left: dict[str, Counter[str]] = {}
         for name in (name for wave in graph.waves for name in wave):
             self.extents[name] = self._extent(name)
-        later = 0
+        later, calls = 0, Counter[str]()
         for wave in reversed(graph.waves):
+            for name in wave:
+                calls = calls + self._calls(name, self.extents[name].repeats)
             self._later |= dict.fromkeys(wave, later)
+            self._calls_left |= dict.fromkeys(wave, calls)
             extents = [self.extents[name] for name in wave]
             later += max(extent.in_a_row * extent.repeats for extent in extents)
 
@@ -51,9 +56,19 @@ class Outlook:
         extent, later = self.extents[name], self._later[name]
         if loop := self._graph.loop_of.get(name):
             later += sum(self.extents[s.name].in_a_row for s in loop.steps) * (extent.repeats - 1)
+        others = self._calls_left[name]
         if isinstance(self._graph.steps[name], Debate):
             later += extent.in_a_row
-        return Schedule(extent.width, extent.rounds, later)
+        else:
+            others = others - self._calls(name, 1)
+        return Schedule(extent.width, extent.rounds, later, tuple(others.items()))
+
+    def _calls(self, name: str, repeats: int) -> Counter[str]:
+        """By model."""
+        extent, cast, calls = self.extents[name], self._graph.steps[name].cast, Counter[str]()
+        for agent in cast:
+            calls[agent.model] += math.ceil(extent.runs / len(cast)) * extent.rounds * repeats
+        return calls
 
     def _extent(self, name: str) -> Extent:
         step, loop = self._graph.steps[name], self._graph.loop_of.get(name)

@@ -259,7 +259,7 @@ class _Advance:
         laid_out = lay_out(prompts, self._shared_input) if prompts else []
         layouts = {p.step.name: layout for p, layout in zip(prompts, laid_out, strict=True)}
         launch = Launch(self._store, self._waves.catalogue, self._lock, self._plan, number)
-        self._ops += launch.prepare(starts, layouts, self._waves.clock())
+        self._ops += launch.prepare(starts, layouts, self._states, self._waves.clock())
         self._report("wave.started", wave=number, steps=names)
 
     def _matched(self, start: Start) -> Start:

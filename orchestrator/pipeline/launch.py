@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec import structs
 
+from warmfront.orchestrator.graph.order import has_ended
 from warmfront.orchestrator.graph.outlook import Outlook
-from warmfront.orchestrator.graph.templates import SKIPPED
+from warmfront.orchestrator.graph.templates import SKIPPED, root_of
 from warmfront.orchestrator.pipeline.calls import Calls
 from warmfront.orchestrator.pipeline.kinds import KINDS, Turn
 from warmfront.orchestrator.pipeline.layout import Layout, split_task
@@ -18,7 +20,7 @@ from warmfront.orchestrator.pipeline.loops import keeps_session
 from warmfront.orchestrator.pipeline.plan import Plan
 from warmfront.orchestrator.pipeline.prompts import Prompt
 from warmfront.orchestrator.pipeline.state import NOT_STARTED
-from warmfront.orchestrator.pipeline.values import Inputs
+from warmfront.orchestrator.pipeline.values import Inputs, Values
 from warmfront.orchestrator.pipeline.work import Work
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.definitions.pipeline import Step, WorkStep
@@ -105,13 +107,20 @@ class Launch:
         self._schedules: dict[str, Schedule] = {}
         self._kept_warm: set[Hashable] = set()
 
-    def prepare(self, wave: Sequence[Start], layouts: Mapping[str, Layout], now: float) -> list[Op]:
+    def prepare(
+        self,
+        wave: Sequence[Start],
+        layouts: Mapping[str, Layout],
+        states: Mapping[str, StepState],
+        now: float,
+    ) -> list[Op]:
         """Stores a large wave in batches. Returns the operations that start its runs."""
         if self._job.due:
             inputs = Inputs(self._store, self._job.inputs)
-            known = {start.work.step.name: len(start.numbers) for start in wave}
+            starting = {start.work.step.name: len(start.numbers) for start in wave}
+            known = self._lists_made(states) | starting
             outlook = Outlook(self._plan.graph, lambda path: len(inputs.at(path)), known)
-            self._schedules = {name: outlook.schedule(name) for name in known}
+            self._schedules = {name: outlook.schedule(name) for name in starting}
         creation = (op for start in wave for op in self._creation(start, layouts))
         batch: list[Op] = []
         size = 0
@@ -131,6 +140,20 @@ class Launch:
             else:
                 batch.append(runs.start(*lane, start.numbers, delays))
         return batch
+
+    def _lists_made(self, states: Mapping[str, StepState]) -> dict[str, int]:
+        """The items of each map that has yet to begin, if a step has made its list."""
+        graph, lengths = self._plan.graph, {}
+        values = Values(self._store, self._job, graph, states)
+        for name, step in graph.steps.items():
+            source = step.map_source
+            if not (source and root_of(source) in graph.steps and states[name].status == "pending"):
+                continue
+            if has_ended(states[root_of(source)]):
+                with suppress(InvalidRequest):  # The map reports a missing list when it begins.
+                    if isinstance(items := values.items(source, name), list):
+                        lengths[name] = len(items)
+        return lengths
 
     def _creation(self, start: Start, layouts: Mapping[str, Layout]) -> Iterator[Op]:
         work = start.work
@@ -227,7 +250,12 @@ class Launch:
         if not (schedule and start.picks):
             return schedule
         calls = 2 * math.ceil(start.picks.later / schedule.width) + 1
-        return structs.replace(schedule, later_calls=schedule.later_calls + calls * schedule.rounds)
+        waiting = start.work.step.cast[0].model, start.picks.later * schedule.rounds
+        return structs.replace(
+            schedule,
+            later_calls=schedule.later_calls + calls * schedule.rounds,
+            other_calls=(*schedule.other_calls, waiting),
+        )
 
     def _follow_up(self, start: Start, layout: Layout, place: int, in_rounds: bool) -> FollowUp:
         """One run of the wave answers for each prefix that a later wave needs."""

@@ -30,6 +30,8 @@ class Schedule(_Stored, frozen=True):
     """The calls that each of them is expected to make."""
     later_calls: int = 0
     """Those that must follow the step, one after another."""
+    other_calls: tuple[tuple[str, int], ...] = ()
+    """By model, all that the job will ask of its rate limit besides these runs."""
 
 
 class BatchSpec(_Stored, frozen=True):

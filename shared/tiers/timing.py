@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from warmfront.shared.catalogue.models import Model
 from warmfront.shared.definitions.agent import Agent
+from warmfront.shared.definitions.pacing import RateLimit
 from warmfront.shared.records.batches import Due, Schedule
 from warmfront.shared.tiers.prices import Work
 
@@ -26,14 +27,16 @@ class Speed(NamedTuple):
     """Of live calls, in seconds."""
 
     each: float
-    apart: float
-    """What the rate limit leaves between two."""
+    model: str
+    apart: Mapping[str, float]
+    """By model, what its rate limit leaves between two."""
 
     def slack(self, due: Due, now: float, runs: int, rounds: int, schedule: Schedule) -> Slack:
         """With so many runs of a step left, and all that follows it."""
         in_a_row = math.ceil(runs / schedule.width) * rounds
-        step = max(in_a_row * self.each, runs * rounds * self.apart)
-        return slack(due, now, step + schedule.later_calls * self.each, in_a_row)
+        step = max(in_a_row * self.each, runs * rounds * self.apart[self.model])
+        paced = sum(calls * self.apart.get(model, 0) for model, calls in schedule.other_calls)
+        return slack(due, now, step + max(schedule.later_calls * self.each, paced), in_a_row)
 
 
 class Slack(NamedTuple):
@@ -52,13 +55,28 @@ def rounds_of(agent: Agent) -> int:
     return min(agent.max_steps, TOOL_ROUNDS) + max(map(rounds_of, agent.delegates), default=0)
 
 
-def speed(model: Model, work: Work, measured: float, limits: Mapping[str, float]) -> Speed:
-    """`measured` is the model's mean seconds a call, and `limits` are by unit, for a minute."""
+def speed(
+    model: Model,
+    work: Work,
+    measured: float,
+    learned: Mapping[str, float],
+    stated: Mapping[str, RateLimit],
+) -> Speed:
+    """`measured` is the model's mean seconds a call, and `learned` its limits by unit, a minute.
+
+    The calls of other steps are taken to be of this one's size.
+    """
+    limits = {name: limit.by_unit for name, limit in stated.items()}
+    limits[model.name] = {**learned, **limits.get(model.name, {})}
     counted = work.fresh if model.provider == "anthropic" else work.prompt  # Claude's skips reads.
     use = {"requests": 1, "input_tokens": counted, "output_tokens": work.output}
     use["tokens"] = counted + work.output
-    apart = max((60 * use[unit] / limit for unit, limit in limits.items() if limit), default=0)
-    return Speed(max(measured, FIRST_TOKEN_SECONDS + work.output / TOKENS_PER_SECOND), apart)
+    apart = {
+        name: max((60 * use[unit] / limit for unit, limit in by_unit.items() if limit), default=0)
+        for name, by_unit in limits.items()
+    }
+    each = max(measured, FIRST_TOKEN_SECONDS + work.output / TOKENS_PER_SECOND)
+    return Speed(each, model.name, apart)
 
 
 def slack(due: Due, now: float, live_seconds: float, in_a_row: float) -> Slack:

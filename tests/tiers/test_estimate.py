@@ -74,6 +74,14 @@ def test_every_kind_of_step_is_counted_and_each_guess_is_stated(client, sim):
         client.estimate(pipeline)
 
 
+def test_a_shorter_time_out_is_the_due_time(client):
+    pipeline = mapping(pipeline={"timeout_seconds": 600})
+    estimate = client.estimate(pipeline, documents(5), finish_within_seconds=8 * HOUR)
+
+    assert (estimate.steps["each"].tier, estimate.finish_within_seconds) == ("live", 600)
+    assert estimate.usd_by_due == estimate.usd_now
+
+
 tokens = st.integers(0, 200_000)
 
 

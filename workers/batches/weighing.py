@@ -69,10 +69,9 @@ def weigh(meter: Meter, due: Due, attempts: Attempts, *, warm: bool) -> Options:
     own = timing.rounds_of(agent)
     schedule = run.schedule or Schedule(rounds=own + timing.TOOL_ROUNDS * bool(run.parent))
     rounds = max(schedule.rounds, math.ceil(learned.rounds)) if own > 1 else schedule.rounds
-    stated = meter.settings.rate_limits.get(model.name)
-    limits = {**learned.limits, **(stated.by_unit if stated else {})}
     longest = min(learned.output_tokens or ASSUMED_OUTPUT_TOKENS, session.max_tokens)
-    speed = timing.speed(model, replace(work, output=longest), learned.call_seconds, limits)
+    limits = learned.limits, meter.settings.rate_limits
+    speed = timing.speed(model, replace(work, output=longest), learned.call_seconds, *limits)
     slack = speed.slack(due, now, company.runs_left, max(rounds - steps, work.rounds), schedule)
     hit_rate = batch_hit_rate(learned.hits, learned.lookups)
     prices, is_refused = quote(model, agent.cache, work, hit_rate), now < learned.refused_until
