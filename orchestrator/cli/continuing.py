@@ -65,8 +65,12 @@ def resume(
             raise InvalidRequest("--detach needs a cluster: set WARMFRONT_REDIS_URL.")
         if (budget or within) and not record.failure:
             option = "--budget" if budget else "--within"
+            problem = f"{option} is for a failed or cancelled job, and this one"
             raise InvalidRequest(
-                f"{option} is for a failed or cancelled job, and this one is {record.status}."
+                f"{problem} has succeeded."
+                if record.ended_at
+                else f"{problem} has not ended. Cancel it first, which keeps what it has "
+                f"finished: warmfront cancel {found.id}"
             )
         with _follower(
             reader, found, file, apps, manner, budget, within, repeat_interrupted

@@ -11,6 +11,7 @@ from warmfront.shared.records.events import Event
 from warmfront.shared.tiers.choice import EXPLANATIONS
 
 _WAYS = {"live": "live", "batch": "in a batch", "flex": "on flex"}
+_UNITS = (("h", 3600), ("min", 60), ("s", 1))
 
 
 def describe_choice(event: Event) -> str:
@@ -31,8 +32,13 @@ def describe_batches(batches: Sequence[BatchProgress]) -> str:
     return f"{held}; what has not ended goes live at {live_at}"
 
 
+def _in_units(seconds: float) -> str:
+    unit, size = next((one for one in _UNITS if seconds >= one[1]), _UNITS[-1])
+    return f"{round(seconds / size, 2):,g} {unit}"
+
+
 def show_estimate(estimate: Estimate) -> None:
-    within = f"within {estimate.finish_within_seconds / 3600:.3g} h"
+    within = f"within {_in_units(estimate.finish_within_seconds)}"
     grid = terminal.table(["~step", ">calls", ">input", ">output", ">now", f">{within}", "~how"])
     for name, step in estimate.steps.items():
         counts = (f"{n:,}" for n in (step.calls, step.input_tokens, step.output_tokens))

@@ -115,7 +115,8 @@ def _show_output(output: StepResult, job: str) -> None:
     if not (output.items and isinstance(output.data, list)):
         return terminal.say(output.text)
     for index, item in enumerate(output.items[:SHOWN_ITEMS]):
-        said = f"failed: {item.failure.message}" if item.failure else item.text
+        said = item.text if item.status == "succeeded" else item.status
+        said += f": {item.failure.message}" if item.failure else ""
         terminal.say(f"{index}: {shorten(terminal.one_line(said), 200)}")
     if len(output.items) > SHOWN_ITEMS:
         terminal.note(f"For all {len(output.items):,}: warmfront export {job} -o items.csv", "dim")

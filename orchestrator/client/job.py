@@ -281,7 +281,10 @@ class Job(Generic[Output]):
         settings, due = record.spec.settings, record.spec.due
         if finish_within_seconds is not None:
             if not record.failure:
-                raise InvalidRequest("Only a failed or cancelled job takes a new due time.")
+                raise InvalidRequest(
+                    "Only a failed or cancelled job takes a new due time. "
+                    "Cancel one that runs first, which keeps what it has finished."
+                )
             given = checked(CheckedJobOptions, {"finish_within_seconds": finish_within_seconds})
             due = given.due(backend.clock(), record.spec.timeout_seconds)
         if definition and record.status != "succeeded":

@@ -15,6 +15,11 @@ def test_validate_gives_the_bill_and_its_assumptions(cli, map_file):
     assert "likely bill" not in cli("validate", map_file).out
 
 
+@pytest.mark.parametrize(("within", "said"), [("5m", "5 min"), ("365d", "8,760 h")])
+def test_a_time_is_shown_in_a_unit_that_suits_it(cli, map_file, within, said):
+    assert f" within {said}." in cli("validate", map_file, "-i", DOCS, "--within", within).out
+
+
 @pytest.mark.parametrize("within", ["8", "0h", "-1h", "soon", "8h later", "999d", "1month", ""])
 def test_a_time_needs_a_number_and_a_unit(cli, map_file, within):
     ran = cli("run", map_file, "-i", DOCS, f"--within={within}")
@@ -29,7 +34,9 @@ def test_a_detached_job_waits_in_a_batch_until_it_is_resumed(cli, sim, map_file,
 
     assert "2 calls in 1 batch; what has not ended goes live at 20" in left.err
     assert "2 calls in 1 batch" in cli("resume", "last", "--detach").err
-    assert "2 calls in 1 batch" in cli("show", "last").out
+    shown = cli("show", "last").out
+    assert ("2 calls in 1 batch" in shown, "0: pending\n1: pending" in shown) == (True, True)
+    assert "Cancel it first" in cli("resume", "last", "--within", "1m").err
     assert cli("show", "last", "--json").json["batches"][0]["calls"] == {"sort": 2}
     (batch,) = sim.batches.all
     batch.seconds, batch.ends = 0, batch.created
