@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -22,6 +23,7 @@ def clean_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("WARMFRONT_EMBEDDING_MODEL", "off")
     monkeypatch.setenv("WARMFRONT_UPGRADE_PATIENCE_SECONDS", "0")
     monkeypatch.setenv("WARMFRONT_SHUTDOWN_SECONDS", "2")
+    logging.getLogger("warmfront").setLevel(logging.NOTSET)  # A command may have set it.
 
 
 @pytest.fixture

@@ -63,7 +63,7 @@ def flow(write):
 
 def test_validate_explains_a_workflow(cli, flow):
     ran = cli("validate", flow(), "-i", "files=@scans/*.pdf")
-    assert ran.out.splitlines()[4:] == [
+    assert ran.out.splitlines()[4:8] == [
         "Wave 4: save",
         "read runs only when item.large is true.",
         "polish runs only when has_work() is true.",

@@ -160,6 +160,7 @@ def test_a_worker_process_on_tls_keeps_secrets_out_of_tasks_events_and_logs(secu
 
 def test_a_worker_loads_prices_and_the_sdks_that_have_keys_before_it_starts(cluster, monkeypatch):
     monkeypatch.delenv("GEMINI_API_KEY")
+    monkeypatch.delenv("OPENAI_API_KEY")
     services = cluster.start_inner_worker().services
     services.preload()
     assert [name for name, one in services.providers.items() if one._api] == ["anthropic"]

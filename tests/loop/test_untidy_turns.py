@@ -211,12 +211,11 @@ def test_a_write_does_not_overtake_one_that_waits_for_approval(client, sim):
     assert written == [1, 2]
 
 
-def test_streamed_text_is_packed_and_replays_from_any_cursor(client, sim, monkeypatch):
-    monkeypatch.setattr("warmfront.shared.store.events.PACK_AFTER_MS", 0)
+def test_streamed_text_is_packed_and_replays_from_any_cursor(client, sim):
     sim.queue(Reply("word " * 400, decode_seconds=0.5))
     job = client.run(bare_agent(), "Go")
     text, live = job.result(30).text, list(job.events())
-    client.store.events.pack_ended()
+    client.store.events.pack_ended(0)
     assert client.store.db.client.xlen(f"wf:events:{job.id}") == 0
     assert list(job.events()) == live and list(job.events(live[2].id)) == live[3:]
     assert "".join(event.text for event in live) == text

@@ -63,7 +63,7 @@ class AppFunctions:
     def __init__(self, modules: Iterable[ModuleType], values: Iterable[object]) -> None:
         self._by_origin: dict[str, list[tuple[str, StepCode]]] = defaultdict(list)
         # What a module only imports, such as shutil.rmtree, is not for clients to call.
-        own = {module.__name__ for module in modules}
+        own = {getattr(module, "__name__", None) for module in modules}
         for value in values:
             for step in _steps_in(value):
                 for field, function in step.functions.items():
