@@ -52,8 +52,14 @@ editor = Agent(
 )
 
 
-def load(folder: Path) -> list[Attachment]:
-    return [Attachment.from_path(path) for path in sorted(folder.glob("*.pdf"))]
+def find(folder: Path) -> list[str]:
+    """Raises if there is no such folder. Leaves out hidden files, such as a Mac's `._a.pdf`."""
+    names = (path.name for path in folder.iterdir() if path.suffix.lower() == ".pdf")
+    return sorted(name for name in names if not name.startswith("."))
+
+
+def load(folder: Path, item: str) -> Attachment:
+    return Attachment.from_path(folder / item)
 
 
 def assign(item: Letter) -> str:
@@ -64,13 +70,13 @@ def tally(extract: list[Letter | None]) -> dict[str, int]:
     return Counter(letter.label if letter else "unread" for letter in extract)
 
 
-def save(ctx: RunContext, database: Path, failures, load, extract, assign, answer, report):
+def save(ctx: RunContext, database: Path, failures, find, extract, assign, answer, report):
     """Runs even if a step has failed, whose output is then None. It replaces its own rows."""
-    count = len(load or ())
+    count = len(find or ())
     columns = (given or [None] * count for given in (extract, assign, answer))
     rows = [
-        (ctx.job_id, file.name, letter and letter["label"], team, reply)
-        for file, letter, team, reply in zip(load or (), *columns, strict=True)
+        (ctx.job_id, file, letter and letter["label"], team, reply)
+        for file, letter, team, reply in zip(find or (), *columns, strict=True)
     ]
     with closing(sqlite3.connect(database)) as connection, connection:
         connection.executescript("""
@@ -86,7 +92,16 @@ def save(ctx: RunContext, database: Path, failures, load, extract, assign, answe
 nightly = Pipeline(
     name="nightly",
     steps=[
-        Step("load", function=load, idempotent=True),
+        Step("find", function=find, idempotent=True),
+        # A file that cannot be read fails alone, and is stored with no label.
+        Step(
+            "load",
+            function=load,
+            idempotent=True,
+            map_over="find",
+            needs=["find"],
+            max_failed_items=20,
+        ),
         Step(
             "extract",
             agent=sorter,
@@ -137,15 +152,16 @@ nightly = Pipeline(
 
 def main(scratch):
     parser = arguments(__doc__)
-    parser.add_argument("--folder", type=Path, default=scratch / "letters", help="of PDFs")
+    parser.add_argument("--folder", type=Path, help="of PDFs; by default, made-up ones")
     parser.add_argument("--database", type=Path, default=scratch / "letters.db", help="for SQLite")
-    parser.add_argument(
-        "--count", type=int, default=1_000, help="to make up, if there is no folder"
-    )
+    parser.add_argument("--count", type=int, help="to make up, if there is no folder (1,000)")
     options = parser.parse_args()
-    if not options.folder.exists():
-        make_up_letters(options.folder, options.count)
-    inputs = {"folder": options.folder.resolve(), "database": options.database.resolve()}
+    folder = options.folder or scratch / "letters"
+    if not folder.exists():
+        if options.folder and options.count is None:
+            parser.error(f"there is no folder {folder}. To make up letters in it, give --count.")
+        make_up_letters(folder, 1_000 if options.count is None else options.count)
+    inputs = {"folder": folder.resolve(), "database": options.database.resolve()}
 
     with open_client(options.live, script) as client:
         # A second start on the same night finds the first job, and pays only for what is missing.
@@ -156,6 +172,9 @@ def main(scratch):
                 print(f"{done:,} read", flush=True)
         result = job.result()
 
+    for item in result.outputs["load"].items:
+        if item.failure:
+            print(item.failure.message)
     for label, count in result.outputs["tally"].data.items():
         print(f"{label:<10}{count:>7,}")
     polish = result.outputs["polish"]

@@ -56,6 +56,8 @@ class StepResult:
     citations: list[Citation] = field(default_factory=list, repr=False)
     cascade: Cascade | None = None
     """How the step's `cheaper_model` has fared."""
+    is_text: bool = field(default=False, repr=False)
+    """Whether its output is `text`, and not `data`, which may be `None`."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,11 @@ def _step_result(
     last = items[-1] if len(items) > untyped else Item()
     text, data = (state.transcript, None) if state.transcript else (last.text, last.data)
     shown = items if kind.is_sequential else []
-    return replace(result, text=text, data=data, items=shown, citations=last.citations)
+    is_typed = any(one and one.json is not None for one in outcomes[-1:])
+    is_text = status == "succeeded" and not is_typed
+    return replace(
+        result, text=text, data=data, items=shown, citations=last.citations, is_text=is_text
+    )
 
 
 def _value(outcome: Outcome | None, item: Item) -> Any:
@@ -153,12 +159,7 @@ def _value(outcome: Outcome | None, item: Item) -> Any:
 def _loop_result(loop: StepResult, members: dict[str, StepResult]) -> StepResult:
     if loop.status != "succeeded":
         return loop
-    values = {
-        name: member.data
-        if member.data is not None or member.status != "succeeded"
-        else member.text
-        for name, member in members.items()
-    }
+    values = {name: one.text if one.is_text else one.data for name, one in members.items()}
     data = {**values, "rounds": loop.rounds, "ended_by": loop.ended_by}
     return replace(loop, text=as_text(to_jsonable_python(data)), data=data)
 
@@ -175,7 +176,7 @@ def item_of(outcome: Outcome | None, model: TypeAdapter[Any] | None, is_over: bo
     try:
         is_typed = model and not (outcome.returned and has_documents(outcome.json))
         data = (
-            model.validate_json(outcome.json)
+            model.validate_json(outcome.json, by_name=outcome.returned or None)
             if model and is_typed
             else value_of(outcome, described)
         )

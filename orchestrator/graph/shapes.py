@@ -8,9 +8,11 @@ from typing import Any
 
 from warmfront.orchestrator.graph.order import Graph
 from warmfront.shared.definitions.agent import schema_of
+from warmfront.shared.definitions.attachments import Attachment
 from warmfront.shared.definitions.pipeline import Loop
 from warmfront.shared.errors import InvalidRequest, did_you_mean
 from warmfront.shared.json_schema.validation import errors_in
+from warmfront.shared.records import documents
 
 Json = dict[str, Any]
 REFERENCES = 20
@@ -52,12 +54,12 @@ class Shape:
 
     def require_possible(self, path: str, value: Any) -> None:
         """A list stands for any of its members, unless it is a possible value itself."""
-        if self.untyped_step and isinstance(value, int | float):
-            return
         if not isinstance(value, list) or self._admits(value):
             value = [value]
         for one in value:
-            if not self._admits(one):
+            # Text matches the number or the boolean that it spells.
+            spelt = [json.dumps(one)] if isinstance(one, int | float) else []
+            if not any(map(self._admits, [one, *spelt])):
                 known = (v for choice in self._choices() for v in choice.get("enum", ()))
                 hint = did_you_mean(str(one), map(str, known))
                 raise InvalidRequest(f"{path} can never be {json.dumps(one)}.{hint}")
@@ -85,9 +87,11 @@ class Shape:
             kinds, known = choice.get("type", ["object", "array"]), choice.get("properties")
             if "array" in kinds and field.isdecimal():
                 found.append(choice.get("items", {}))
-            elif "object" in kinds and (not known or field in known):
-                found.append(known[field] if known else {})
-            elif "object" in kinds and choice.get("additionalProperties"):
+            elif "object" in kinds and field in (known or ()):
+                found.append(choice["properties"][field])
+            elif "object" in kinds and (not known or choice.get("additionalProperties")):
+                found.append(choice.get("additionalProperties") or {})
+            elif "prefixItems" in choice:  # A function's named tuple is stored by its names.
                 found.append({})
         return self._either(found) if found else None
 
@@ -99,6 +103,10 @@ class Shape:
         schema = self.schema
         if not isinstance(schema, dict) or depth > REFERENCES:
             return [{}]
+        if schema.get("title") == Attachment.__name__ and "media_type" in schema.get(
+            "properties", ()
+        ):
+            return [{"type": "object", "properties": {name: {} for name in documents.FIELDS}}]
         others = schema.get("anyOf") or schema.get("oneOf")
         if reference := schema.get("$ref"):
             target: Any = self.root

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import os
 import re
 from pathlib import Path
 
@@ -35,8 +36,11 @@ def files_matching(pattern: Path) -> list[Path]:
     """With 2 before 10. Scanners write `.PDF`, so an ending matches in either case."""
     ending = pattern.suffix if pattern.suffix[1:].isalnum() else ""
     either_case = "".join(f"[{sign.lower()}{sign.upper()}]" for sign in ending)
-    names = glob.glob(str(pattern).removesuffix(ending) + either_case, recursive=True)
-    paths = sorted(filter(Path.is_file, map(Path, names)), key=_counting_order)
+    # A folder that exists is itself, even with brackets in its name.
+    folder = next(parent for parent in pattern.parents if os.path.isdir(parent))
+    rest = str(pattern.relative_to(folder)).removesuffix(ending) + either_case
+    found = (folder / name for name in glob.glob(rest, root_dir=folder, recursive=True))
+    paths = sorted(filter(Path.is_file, found), key=_counting_order)
     if not paths:
         raise Place(pattern).error("No file matches this pattern.")
     size = sum(path.stat().st_size for path in paths)

@@ -6,15 +6,23 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, Field, NonNegativeInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    NonNegativeInt,
+    PydanticUserError,
+    model_validator,
+)
 
 from warmfront.shared import limits
-from warmfront.shared.definitions.agent import Agent, OutputType
+from warmfront.shared.definitions.agent import Agent, OutputType, schema_of
 from warmfront.shared.definitions.base import Definition, Many, Name, Prose, Seconds
 from warmfront.shared.definitions.budget import Budget, StatedBudget
 from warmfront.shared.definitions.cheaper_model import require_comparable
 from warmfront.shared.definitions.functions import Condition, Function, StepFunction, annotations_of
 from warmfront.shared.definitions.tools import Tool
+from warmfront.shared.json_schema.validation import checked_schema
 
 Barrier = Literal["all", "majority", "best-effort", "always"]
 StepKindName = Literal["agent", "function", "map", "debate", "loop"]
@@ -67,7 +75,7 @@ class Step(BaseStep):
     idempotent: bool = False
     """Whether a call of the function that a crash interrupted may run again."""
     output: OutputType | None = None
-    """Overrides the agent's, or the model that the function is annotated to return."""
+    """Overrides the agent's, or the type that the function is annotated to return."""
     map_over: Annotated[str, Field(pattern=r"\w")] | None = None
     """An input or earlier step, or a field of one. The task sees `{{item}}` and `{{index}}`."""
     concurrency: Annotated[int, Field(gt=0, le=1000)] = 16
@@ -118,7 +126,7 @@ class Step(BaseStep):
         returned = annotations_of(written).get("return") if written else None
         if get_origin(returned) in (Iterator, Iterable, Generator):
             returned = GenericAlias(list, get_args(returned)[:1])
-        if _holds_a_model(returned):
+        if _says_something(returned):
             own["output"] = returned
         return {**own, **fields}
 
@@ -167,9 +175,14 @@ class Step(BaseStep):
         return self.model_copy(update={"agent": self.agent and change(self.agent)})
 
 
-def _holds_a_model(annotation: Any) -> bool:
-    is_model = isinstance(annotation, type) and issubclass(annotation, BaseModel)
-    return is_model or any(map(_holds_a_model, get_args(annotation)))
+def _says_something(annotation: Any) -> bool:
+    """Whether Pydantic reads it from JSON, and it rules any value out."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return True  # It may still be waiting for a name that it refers to.
+    try:
+        return annotation is not None and bool(checked_schema(schema_of(annotation)))
+    except (PydanticUserError, TypeError, AttributeError, ValueError):
+        return False
 
 
 class Debate(BaseStep):

@@ -21,6 +21,7 @@ from warmfront.shared.text import well_formed
 MARK = "$attachment"
 FIELDS = ("name", "media_type", "size")
 """What a template or a condition can name of one."""
+_BYTES_HINT = ". Bytes must be UTF-8 text: put others in an Attachment, or in Base64."
 _MARK_IN_JSON = f'"{MARK}":'
 
 
@@ -38,7 +39,8 @@ class Encoder:
         try:
             data = to_json(self._plain(value, 0), inf_nan_mode="strings")
         except PydanticSerializationError as error:
-            raise InvalidRequest(f"{self._what} cannot be stored as JSON: {error}") from None
+            hint = _BYTES_HINT if "utf-8" in str(error) else ""
+            raise InvalidRequest(f"{self._what} cannot be stored as JSON: {error}{hint}") from None
         self._require_room(len(data))
         return data
 
@@ -68,11 +70,8 @@ class Encoder:
 
     def _record(self, value: Any, depth: int) -> Any:
         """It is written in its own way, unless it holds a document."""
-        before, is_model = self.marks, isinstance(value, BaseModel)
-        names = (
-            type(value).model_fields if is_model else [f.name for f in dataclasses.fields(value)]
-        )
-        fields = {name: self._plain(getattr(value, name), depth + 1) for name in names}
+        before = self.marks
+        fields = {name: self._plain(getattr(value, name), depth + 1) for name in field_names(value)}
         return value if self.marks == before else fields
 
     def _counted(self, values: Iterator[Any]) -> Iterator[Any]:
@@ -109,6 +108,12 @@ def has_documents(text: str) -> bool:
 
 def described(media: Media) -> dict[str, Any]:
     return {name: getattr(media, name) for name in FIELDS}
+
+
+def field_names(record: Any) -> list[str]:
+    if isinstance(record, BaseModel):
+        return list(type(record).model_fields)
+    return [field.name for field in dataclasses.fields(record)]
 
 
 def _is_record(value: Any) -> bool:

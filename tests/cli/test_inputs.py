@@ -104,3 +104,11 @@ def test_a_row_of_totals_and_a_forgotten_at_sign_are_pointed_out(cli, write, map
     ran = cli("validate", map_file, "-i", "docs=@a.csv")
     assert (ran.code, "text is empty in 1 of docs, at index 1." in ran.err) == (0, True)
     assert "write docs=@a.csv" in cli("run", map_file, "-i", "docs=a.csv").err
+
+
+@pytest.mark.parametrize("pattern", ["*.txt", "**/*.txt", "[ab].txt"])
+def test_a_folder_with_brackets_in_its_name_is_no_pattern(tmp_path, pattern):
+    for folder, text in (("scan [2027]", "right"), ("scan 2", "wrong")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.txt").write_text(text)
+    assert gather_inputs([f"docs=@{tmp_path}/scan [2027]/{pattern}"]) == {"docs": ["right"]}

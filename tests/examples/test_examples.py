@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from support.pipelines import WAIT, failure_of
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -52,3 +54,20 @@ def test_the_classifier_writes_its_rubric_once_and_a_second_start_is_free(exampl
     replies = [call for call in sim.calls if call.kind == "reply"]
     assert len(replies) == 20 + 4 + 2 * 2
     assert sum(call.cache_read == 0 for call in replies[:20]) == 1
+
+
+def test_the_classifier_needs_its_folder_and_outlasts_bad_files(example, client, sim, tmp_path):
+    names = runpy.run_path(str(EXAMPLES / "nightly_classifier.py"))
+    sim.script, folder = names["script"], tmp_path / "letters"
+    inputs = {"folder": folder, "database": tmp_path / "letters.db"}
+    with pytest.raises(SystemExit):
+        example("nightly_classifier.py", "--folder", folder)
+    assert "FileNotFoundError" in str(failure_of(client.submit(names["nightly"], inputs)))
+
+    names["make_up_letters"](folder, 1)
+    for name in ("._letter-00000.pdf", "torn.PDF"):
+        (folder / name).write_bytes(b"\0\5\x16\7")
+    client.submit(names["nightly"], inputs).result(WAIT)
+    with closing(sqlite3.connect(inputs["database"])) as database:
+        rows = database.execute("SELECT file, label FROM letters ORDER BY file").fetchall()
+    assert rows == [("letter-00000.pdf", "billing"), ("torn.PDF", None)]

@@ -67,15 +67,15 @@ class Signature:
         """`None` stands for what is missing, and is let through whatever the type."""
         adapter, has_documents = self._adapters.get(name), documents.has_documents(text)
         if adapter and not (has_gaps or has_documents or text == "null"):
-            return adapter.validate_json(text)
+            return adapter.validate_json(text, by_name=True)
         value = documents.decode(text, attachment)
         if adapter is None or value is None:
             return value
         present = [one for one in value if one is not None] if has_gaps else value
         if has_documents:
-            typed = adapter.validate_python(present)
+            typed = adapter.validate_python(present, by_name=True)
         else:
-            typed = adapter.validate_json(to_json(present))
+            typed = adapter.validate_json(to_json(present), by_name=True)
         if not (has_gaps and isinstance(typed, list) and len(present) < len(value)):
             return typed
         remaining = iter(typed)

@@ -33,10 +33,10 @@ from warmfront.shared.user_code.resources import Resources
 from warmfront.workers.agent.cancellation import Control, Halt, LeaseLost, Pause
 from warmfront.workers.functions.arguments import problems_in, signature_of
 from warmfront.workers.functions.registry import FunctionSource, StepCode
+from warmfront.workers.functions.returned import ReturnEncoder
 from warmfront.workers.runtime.contexts import Contexts
 from warmfront.workers.runtime.threads import POOL
 from warmfront.workers.tools.execution.invocation import StuckCalls
-from warmfront.workers.tools.execution.values import unwrapped
 
 CONDITION_SECONDS = 60
 ERROR_CHARS = 2_000
@@ -65,7 +65,7 @@ class StepFunctions:
             raise Pause("handover", 0)
         if not (call.idempotent and code.may_repeat):
             _begin_once(self.store, lease, code.function.name)
-        encoder = documents.Encoder(f"what {code.function.name} returned", unwrapped)
+        encoder = ReturnEncoder(code.function.name)
         text = caller.call(bound, partial(_encoded, encoder))
         if call.output is not None and not encoder.marks:
             text = _validated(text, call.output, code)
@@ -124,7 +124,8 @@ def _validated(text: str, schema: dict[str, Any], code: StepCode) -> str:
     adapter = adapter_of(code.output_type)
     try:
         if adapter and _schema_of(code.output_type)[1] == schema:
-            return adapter.dump_json(adapter.validate_json(text), by_alias=True).decode()
+            typed = adapter.validate_json(text, by_name=True)
+            return _encoded(ReturnEncoder(code.function.name), typed)
         if not (problems := problems_with(value := json.loads(text), schema)):
             return json.dumps(with_defaults(value, schema), ensure_ascii=False)
     except ValidationError as error:
