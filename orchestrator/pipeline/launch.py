@@ -14,6 +14,7 @@ from warmfront.orchestrator.graph.order import has_ended
 from warmfront.orchestrator.graph.outlook import Outlook
 from warmfront.orchestrator.graph.templates import SKIPPED, root_of
 from warmfront.orchestrator.pipeline.calls import Calls
+from warmfront.orchestrator.pipeline.item_documents import HEADING, ItemDocuments
 from warmfront.orchestrator.pipeline.kinds import KINDS, Turn
 from warmfront.orchestrator.pipeline.layout import Layout, split_task
 from warmfront.orchestrator.pipeline.loops import keeps_session
@@ -106,6 +107,7 @@ class Launch:
         self._held: set[str] = set()
         self._schedules: dict[str, Schedule] = {}
         self._kept_warm: set[Hashable] = set()
+        self._item_layouts: Mapping[tuple[str, int], Layout] = {}
 
     def prepare(
         self,
@@ -121,6 +123,10 @@ class Launch:
             known = self._lists_made(states) | starting
             outlook = Outlook(self._plan.graph, lambda path: len(inputs.at(path)), known)
             self._schedules = {name: outlook.schedule(name) for name in starting}
+        elif prompts := [start.work for start in wave if isinstance(start.work, Prompt)]:
+            # With a due time the calls may wait in batches, for longer than a cache lasts.
+            documents = ItemDocuments(self._store, self._catalogue, self._plan)
+            self._item_layouts = documents.layouts(prompts, layouts, now)
         creation = (op for start in wave for op in self._creation(start, layouts))
         batch: list[Op] = []
         size = 0
@@ -210,7 +216,8 @@ class Launch:
 
     def _tasks(self, start: Start, prompt: Prompt, layout: Layout) -> Iterator[Op]:
         step, turn, index = prompt.step, start.turn, start.state.index
-        for section in layout.shared if turn.opens_session else ():
+        heading = [HEADING] if self._item_layouts else []
+        for section in [*layout.shared, *heading] if turn.opens_session else ():
             if section.ref not in self._held:
                 self._held.add(section.ref)
                 yield self._store.blobs.hold(f"job:{self._job.id}", section.text.encode())[1]
@@ -225,6 +232,7 @@ class Launch:
             text = prompt.fill(split_task(step.task)[1]).text if is_alone else task.text
             inputs = given, text, *(media.ref for media in task.documents)
             run = self._run(start, task.place)
+            own = self._item_layouts.get((step.name, task.place), layout)
             session = turn.session or (f"rounds{task.place}" if in_rounds else "")
             run = structs.replace(
                 run,
@@ -232,10 +240,10 @@ class Launch:
                 agent=prompt.agent,
                 agent_name=self._plan.agents[prompt.agent].name,
                 code=(str(self._plan.code_numbers[index] + turn.member),),
-                ask=layout.ask(task) if turn.opens_session else Ask(text=task.text),
-                setup=layout.setup,
+                ask=own.ask(task) if turn.opens_session else Ask(text=task.text),
+                setup=own.setup,
                 follow_up=self._follow_up(start, layout, task.place, in_rounds),
-                share=share,
+                share=share if own is layout else own.share,
                 schedule=schedule,
                 is_check=picks is not None and task.place in picks.checked,
             )

@@ -30,6 +30,8 @@ class Layout:
     has_company: bool
     """Whether any other run of the job begins in the same way."""
     readers: tuple[int, ...] = ()
+    has_item_first: bool = False
+    """Whether it is one item's, whose documents are in `shared`, before the last cut."""
 
     @property
     def setup(self) -> Setup:
@@ -41,7 +43,8 @@ class Layout:
 
     @property
     def share(self) -> str:
-        first = (section.identity for section in self.shared[: min(self.cuts, default=0)])
+        cut = (max if self.has_item_first else min)(self.cuts, default=0)
+        first = (section.identity for section in self.shared[:cut])
         return digest(self.system.family, self.system.common, *first) if self.has_company else ""
 
     @property
@@ -58,7 +61,7 @@ class Layout:
             cuts=self.cuts,
             readers=self.readers,
             role="\n\n".join(filter(None, [self.role, task.lead_in])),
-            media=task.documents,
+            media=() if self.has_item_first else task.documents,
         )
 
 

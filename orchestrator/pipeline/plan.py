@@ -55,6 +55,13 @@ class Plan:
         return [step.name for step in outer if follows_failures(step)]
 
     @cached_property
+    def cached_maps(self) -> dict[str, Step]:
+        """Those that can share their items' documents. A loop or a cheaper model caches apart."""
+        maps = (step for step in self.steps.values() if isinstance(step, Step) and step.map_source)
+        plain = (s for s in maps if not (s.cheaper_model or s.name in self.graph.loop_of))
+        return {step.name: step for step in plain if step.agent and step.agent.cache.enabled}
+
+    @cached_property
     def system_prompts(self) -> dict[str, sharing.SystemPrompt]:
         return sharing.system_prompts(
             self.agents, Counter(ref for cast in self.casts for ref in cast)

@@ -111,3 +111,36 @@ def test_too_many_documents_in_an_item_are_refused(client):
     read = Step("read", agent=reader, task="{{item}}", map_over="files")
     with pytest.raises(InvalidRequest, match=r"index 0.*Too many attachments"):
         client.submit(pipeline(read), {"files": [[pdf("a.pdf")] * 101]})
+
+
+def maps(count, task="{{item}}", **fields):
+    first = Step("m0", agent=reader, task=f"0 {task}", map_over="files")
+    later = {"agent": reader, "map_over": "files", **fields}
+    return [first, *(Step(f"m{n}", task=f"{n} {task}", **later) for n in range(1, count))]
+
+
+@pytest.mark.parametrize("needs", [[], ["m0"]])
+@pytest.mark.parametrize("count", [1, 2])
+def test_an_item_that_several_maps_read_is_cached_once(client, sim, needs, count):
+    files = [pdf(f"{n}.pdf", pages=8, words=str(n)) for n in range(count)]
+    desk = pipeline(*maps(3, needs=needs), brief="These are claims.")
+    client.submit(desk, {"files": files}).result(WAIT)
+
+    assert sorted(map(sent, sim.calls)) == sorted([one.data] for one in files * 3)
+    assert times_paid_for(sim, min(call.prompt for call in sim.calls) - 200) == count
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        maps(2, task="Mind this. " * 4_000 + "\n{{item}}"),
+        maps(2, needs=["m0"], when={"index": 9}),
+        [maps(1)[0], Step("names", agent=reader, task="{{item.name}}", map_over="files")],
+        [step.model_copy(update={"concurrency": 1}) for step in maps(2, needs=["m0"])],
+    ],
+    ids=["outweighed", "unsure", "not sent", "too late"],
+)
+def test_an_item_is_not_written_to_the_cache_where_that_would_not_pay(client, sim, steps):
+    files = [pdf(f"{n}.pdf", words=str(n)) for n in range(11 if steps[0].concurrency == 1 else 2)]
+    client.submit(pipeline(*steps), {"files": files}).result(WAIT)
+    assert all(call.uncached > 1_000 for call in sim.calls if sent(call))
