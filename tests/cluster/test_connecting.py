@@ -145,8 +145,8 @@ def test_a_worker_process_on_tls_keeps_secrets_out_of_tasks_events_and_logs(secu
         job.result(90)
     worker.terminate()
     assert worker.wait(30) == 0
-    cluster.redis.echo("the end")
-    while "the end" not in (command := watcher.connection.read_response().decode()):
+    cluster.redis.echo("end-of-test")
+    while "end-of-test" not in (command := watcher.connection.read_response().decode()):
         seen.append(command)
 
     celery = [command for command in seen if '"wf:celery:' in command or "celeryev" in command]
