@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +52,10 @@ def write_export(
     write_rows(rows, output, form)
 
 
-def write_rows(rows: list[Row], output: Path | None, form: str) -> None:
+def write_rows(rows: list[Row], output: Path | None, form: str, header: Sequence[str] = ()) -> None:
+    """A sheet has the columns of `header` even if it has no rows."""
     if form == "csv":
-        text = _as_csv(json.loads(terminal.as_json(rows, None)))
+        text = _as_csv(json.loads(terminal.as_json(rows, None)), header)
     elif form == "jsonl":
         text = "".join(f"{terminal.as_json(row, None)}\n" for row in rows)
     else:
@@ -94,9 +95,9 @@ def outcome_row(status: str, text: str, data: Any, failure: Failure | None) -> R
     return {"status": status, "text": text, "data": data, "error": failure and failure.message}
 
 
-def _as_csv(rows: list[Row]) -> str:
+def _as_csv(rows: list[Row], header: Sequence[str]) -> str:
     flat = [_flattened(row) for row in rows]
-    columns = list({name: None for row in flat for name in row})
+    columns = list({name: None for row in (header, *flat) for name in row})
     buffer = io.StringIO()
     # All text is quoted, so a spreadsheet that splits on semicolons finds no new cell in it.
     writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC)

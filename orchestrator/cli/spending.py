@@ -39,6 +39,7 @@ def spending(
     from warmfront.orchestrator.cli import terminal
     from warmfront.orchestrator.cli.exporting import format_of, write_rows
     from warmfront.orchestrator.client.client import Client
+    from warmfront.shared.records.usage import Usage
 
     parts = [part.strip() for given in by or () for part in given.split(",") if part.strip()]
     is_table = not (output or form or as_json)
@@ -59,11 +60,8 @@ def spending(
             labels=options.pairs_in(labels, "--label"),
         )
     if not is_table:
-        # A blank keeps its column in a spreadsheet, even if no row fills it.
-        blank = "" if chosen == "csv" else None
-        named = ({part: value or blank for part, value in row.group.items()} for row in rows)
-        flat = [group | structs.asdict(row.usage) for group, row in zip(named, rows, strict=True)]
-        return write_rows(flat, output, chosen)
+        flat = [row.group | structs.asdict(row.usage) for row in rows]
+        return write_rows(flat, output, chosen, [*parts, *Usage.__struct_fields__])
     if not rows:
         return terminal.note("Nothing was spent.")
     cells = (

@@ -12,6 +12,7 @@ from typing import Any, Self, Unpack, get_args
 from warmfront.orchestrator.audit.auditor import Auditor
 from warmfront.orchestrator.audit.report import Audit
 from warmfront.orchestrator.backend import Backend
+from warmfront.orchestrator.client.filters import checked_labels, checked_page
 from warmfront.orchestrator.client.importing import digest_of, log_of, read_history
 from warmfront.orchestrator.client.job import Job
 from warmfront.orchestrator.client.screening import Screener
@@ -216,9 +217,11 @@ class Client:
         """Newest first. `running` includes the jobs that are `waiting`."""
         if status is not None and status not in (known := get_args(JobStatus)):
             raise InvalidRequest(f"A job's status is one of {', '.join(known)}, not {status!r}.")
-        indexes = index_names(None if tenant is None else name_of(tenant), labels or {})
+        indexes = index_names(None if tenant is None else name_of(tenant), checked_labels(labels))
         indexes += [f"status={status}"] if status else []
-        return self.store.jobs.records(self.store.jobs.newest(indexes, limit, offset))
+        return self.store.jobs.records(
+            self.store.jobs.newest(indexes, *checked_page(limit, offset))
+        )
 
     def sessions(
         self,
@@ -229,15 +232,14 @@ class Client:
         offset: int = 0,
     ) -> list[SessionRecord]:
         """Conversations, the last used first. Their labels are those of `session(labels=...)`."""
-        if not all(isinstance(number, int) and number >= 0 for number in (limit, offset)):
-            raise InvalidRequest("limit and offset are whole numbers, from 0.")
-        indexes = session_index_names(None if tenant is None else name_of(tenant), labels or {})
-        page = self.store.lists.page(indexes or ["sessions"], limit, offset)
+        owner = None if tenant is None else name_of(tenant)
+        indexes = session_index_names(owner, checked_labels(labels))
+        page = self.store.lists.page(indexes or ["sessions"], *checked_page(limit, offset))
         return self.store.browser.sessions(page)
 
     def approvals(self, limit: int = 1000) -> list[Approval]:
         """What waits for a person, in the newest jobs that wait."""
-        waiting = self.store.jobs.newest(["status=waiting"], limit)
+        waiting = self.store.jobs.newest(["status=waiting"], *checked_page(limit))
         return [approval for job in waiting for approval in self.store.jobs.approvals(job)]
 
     def usage(

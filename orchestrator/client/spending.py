@@ -6,8 +6,9 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
-from typing import TypedDict, cast
+from typing import TypedDict, cast, get_args
 
+from warmfront.orchestrator.client.filters import checked_labels
 from warmfront.orchestrator.client.submission import name_of
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.budget import Tenant
@@ -22,13 +23,16 @@ from warmfront.shared.records.spending import (
     PERIODS,
     SpendingQuery,
 )
+from warmfront.shared.records.usage import CallKind
 from warmfront.shared.text import checked_name
+from warmfront.shared.tiers.prices import TierName
 
 Moment = datetime | date | timedelta | float | str
 """UTC unless it names a zone. A `timedelta`, `"12h"` or `"7d"` is that long ago."""
 MOST_PARTS = 12
 _AGO = re.compile(r"(\d{1,6}) ?([hdw])")
 _HOURS = {"h": 1, "d": 24, "w": 168}
+_CHOICES = {"tier": get_args(TierName), "kind": get_args(CallKind)}
 
 
 class SpendingFilters(TypedDict, total=False):
@@ -52,9 +56,12 @@ def spending_query(by: str | Sequence[str], filters: SpendingFilters, now: float
     if since is not None and until is not None and since > until:
         raise InvalidRequest("since is later than until.")
     named = cast(Mapping[str, str | Tenant | Agent | Pipeline | None], filters)
-    labels = filters.get("labels") or {}
-    if not isinstance(labels, Mapping):
-        raise InvalidRequest('labels is a mapping, such as {"team": "red"}.')
+    for name, choices in _CHOICES.items():
+        if (given := named.get(name)) not in (None, *choices):
+            raise InvalidRequest(
+                f"A call's {name} is one of {', '.join(choices)}, not {given!r}."
+                f"{did_you_mean(str(given), choices)}"
+            )
     return SpendingQuery(
         by=_parts(by),
         first_hour=None if since is None else math.floor(since),
@@ -64,7 +71,7 @@ def spending_query(by: str | Sequence[str], filters: SpendingFilters, now: float
             for name in NAMES
             if (one := named.get(name)) is not None
         },
-        labels={checked_name(name): checked_name(value) for name, value in labels.items()},
+        labels=checked_labels(filters.get("labels")),
     )
 
 

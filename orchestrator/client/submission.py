@@ -94,10 +94,12 @@ def checked(model: type[M], options: Mapping[str, Any]) -> M:
             require_small(f"the {name} texts", [options.get(name)], 2 * limits.MESSAGE_CHARS)
         return model(**options)
     except ValidationError as error:
-        problem = error.errors()[0]
+        # Of a union's complaints, our own check's is about the type that was meant.
+        problem = min(error.errors(), key=lambda one: one["type"] != "value_error")
         name = str(problem["loc"][0])
         hint = "" if name in model.model_fields else did_you_mean(name, model.model_fields)
-        raise InvalidRequest(f"{name!a}: {problem['msg']}.{hint}") from None
+        cause = problem["msg"].removeprefix("Value error, ").removesuffix(".")
+        raise InvalidRequest(f"{name!a}: {cause}.{hint}") from None
 
 
 def over_defaults(defaults: MessageOptions, options: MessageOptions) -> dict[str, Any]:

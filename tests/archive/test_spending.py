@@ -90,10 +90,21 @@ def test_the_command_writes_a_sheet_with_no_formulas(client, sim, tmp_path, caps
     assert "=cmd()" in capsys.readouterr().out
 
 
+def test_a_sheet_has_the_same_header_when_nothing_was_spent(client, capsys):
+    client.run(agent(), "Go.").result(30)
+    for tenant in ([], ["--tenant", "nobody"]):
+        with pytest.raises(SystemExit, match="0"):
+            main(["spending", "--by", "day,label:team", "--format", "csv", *tenant])
+    header, _, alone = capsys.readouterr().out.splitlines()
+    assert alone == header and header.startswith('"day","label:team","calls"')
+
+
 def test_a_wrong_question_is_refused_with_its_cause(client):
     for by, filters, cause in [
         ("tenants", {}, "Did you mean 'tenant'"),
         ((), {"tennant": "acme"}, "Did you mean 'tenant'"),
+        ((), {"tier": "standard"}, "live, batch, flex"),
+        ((), {"kind": "pings"}, "Did you mean 'ping'"),
         ((), {"since": "last week"}, "since is a time"),
         ((), {"since": "2027-02", "until": "2027-01"}, "later than"),
     ]:

@@ -294,3 +294,23 @@ def test_a_browser_signs_in_and_is_told_of_an_outage(cluster, dashboard, open_pa
     refresh(page)
     expect(page.locator("h1")).to_have_text("Overview")
     expect(page.get_by_role("status")).to_be_empty()
+
+
+def test_a_row_of_spending_leads_to_its_own_jobs_whatever_its_name(client, dashboard):
+    names = {"acme": {"k": "v"}, "acme ": {"k": "v "}, "bolt": {"a=b": "c"}, "cove": {"d": "e=f"}}
+    agent, url = Agent(name="clerk", model=MODEL), dashboard(client)
+    jobs = {one: client.run(agent, "Go.", tenant=one, labels=names[one]) for one in names}
+    for tenant, job in jobs.items():
+        job.result(30)
+        for query in ({"tenant": tenant}, {"label": "=".join(*names[tenant].items())}):
+            page = fetch(f"{url}jobs?{urlencode(query)}").text
+            assert [one for one in jobs if jobs[one].id in page] == [tenant], query
+    assert jobs["bolt"].id in fetch(f"{url}jobs?tenant=+bolt+").text
+
+
+def test_a_long_failure_does_not_squeeze_its_steps_name(client, dashboard, open_page):
+    step = Step("sort", agent=Agent(name="clerk", model=MODEL), map_over="all", task="{{item}}")
+    desk = Pipeline(name="desk", steps=[step], budget=Budget(usd_per_run=0.0001))
+    (job := client.submit(desk, {"all": [1, 2]})).wait(30)
+    box = open_page(dashboard(client), f"/jobs/{job.id}").locator("#output-0 > b").bounding_box()
+    assert box["width"] > box["height"]
