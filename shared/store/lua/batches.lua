@@ -21,6 +21,7 @@ end
 -- The wait does not count towards the step's time-out.
 local function park_for_tier(a, reason, sleep_ms)
   call('HDEL', key('run', a.run), 'since')
+  call('HSET', key('run', a.run), 'awaits_tier', 1)
   ops.park({run = a.run, token = a.token, reason = reason, sleep_ms = sleep_ms})
 end
 

@@ -64,6 +64,8 @@ function ops.sweep(a)
         -- Less often as it waits, so that a long backlog does not keep the sweep busy.
         local pause = math.min(math.floor((now_ms - queued) / 4), 15 * REPAIR_MS)
         call('ZADD', watch, now_ms + math.max(REPAIR_MS, pause), member)
+      elseif state == 'waiting' and delegate_awaits_tier(id) then
+        call('ZADD', watch, now_ms + REPAIR_MS, member)
       elseif not (state == 'running' and (lenient or holder_is_busy(token))) then
         make_ready(id)
       end

@@ -267,6 +267,23 @@ function ops.is_overdue(a)
   return due and tonumber(due) <= now_ms
 end
 
+-- A sub-agent's wait for a batch or for flex does not count towards its step's time-out.
+local function delegate_awaits_tier(run)
+  for _, child in ipairs(call('SMEMBERS', key('children', run))) do
+    if call('HEXISTS', key('run', child), 'awaits_tier') == 1 or delegate_awaits_tier(child) then
+      return true
+    end
+  end
+  return false
+end
+
+local function restart_time_outs(run)
+  while run do
+    call('HSET', key('run', run), 'since', now_ms)
+    run = call('HGET', key('run', run), 'parent')
+  end
+end
+
 function ops.claim(a)
   local name = key('run', a.run)
   local state, job, token = unpack(call('HMGET', name, 'state', 'job', 'token'))
@@ -284,6 +301,9 @@ function ops.claim(a)
   end_pause(a.run)
   call('HSETNX', name, 'started', now_ms)
   call('HSETNX', name, 'since', now_ms)
+  if call('HDEL', name, 'awaits_tier') == 1 or delegate_awaits_tier(a.run) then
+    restart_time_outs(a.run)
+  end
   call('ZADD', watch, now_ms + LEASE_MS, 'run:' .. a.run)
   local spec, step, session, attempt, retried, trouble, since =
     unpack(call('HMGET', name, 'spec', 'step', 'session', 'attempt', 'retried', 'trouble', 'since'))
