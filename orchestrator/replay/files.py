@@ -33,7 +33,7 @@ class Found:
 def read_transcripts(paths: Sequence[Path]) -> Found:
     """A file that cannot be used is skipped, unless none can."""
     found = Found()
-    for path in dict.fromkeys(file for given in paths for file in _files(given)):
+    for path in {file.resolve(): file for given in paths for file in _files(given)}.values():
         try:
             found.transcripts += _transcripts(path, found.notes)
         except FileError as error:
@@ -72,6 +72,8 @@ def _transcripts(path: Path, notes: Counter[str]) -> list[Transcript]:
 def read_document(path: Path, notes: Counter[str]) -> Any:
     """JSON, or a list of the lines of JSONL, gzipped or not."""
     text = _text(path)
+    if not text.strip():
+        raise Place(path).error("It is empty.")
     try:
         return _parsed(text)
     except ValueError as error:

@@ -6,12 +6,15 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from warmfront.orchestrator.client.formats import parse_message
 from warmfront.orchestrator.replay.transcript import Entry, Replied, Returned, Said
 from warmfront.shared.records.messages import ToolDef
 from warmfront.shared.records.usage import Tokens
 
 Json = dict[str, Any]
+_MOMENT = TypeAdapter(datetime)
 _MEDIA = ("image", "image_url", "input_image", "document", "file", "input_file", "input_audio")
 
 
@@ -71,22 +74,27 @@ def tokens_in(usage: Json | None) -> Tokens | None:
     def count(name: str, within: str = "") -> int:
         return int(((usage.get(within) or {}) if within else usage).get(name) or 0)
 
+    # OpenAI's two forms count the cached tokens within the prompt, and Anthropic's beside it.
     if "prompt_tokens" in usage:
         read = count("cached_tokens", "prompt_tokens_details")
         return Tokens(count("prompt_tokens") - read, read, output=count("completion_tokens"))
+    if read := count("cached_tokens", "input_tokens_details"):
+        return Tokens(count("input_tokens") - read, read, output=count("output_tokens"))
     long = count("ephemeral_1h_input_tokens", "cache_creation")
     short = count("cache_creation_input_tokens") - long
     read = count("cache_read_input_tokens")
     return Tokens(count("input_tokens"), read, short, long, count("output_tokens"))
 
 
-def time_in(item: Json) -> float | None:
-    """From an ISO date, or from seconds or milliseconds."""
+def time_in(item: Json, notes: Counter[str]) -> float | None:
+    """From an ISO date, or from seconds or milliseconds. A bad one does not cost its message."""
     names = ("at", "timestamp", "created_at", "created")
-    value = next((item[name] for name in names if item.get(name) is not None), None)
-    if isinstance(value, str):
-        moment = datetime.fromisoformat(value)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    value = next((item[name] for name in names if item.get(name) not in (None, "")), None)
     if value is None:
         return None
-    return float(value) / 1000 if value > 1e11 else float(value)
+    try:
+        moment = _MOMENT.validate_python(value)
+    except ValueError:
+        notes["times: they are neither ISO dates nor epoch times, so usual waits apply"] += 1
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -78,7 +78,7 @@ def _prefix(record: Record, document: Json) -> None:
 
 
 def _message(record: Record, message: Json) -> None:
-    at = time_in(message)
+    at = time_in(message, record.notes)
     if message.get("role") in ("system", "developer"):
         text = text_in(message["content"], record.notes)
         if record.entries:
@@ -86,19 +86,22 @@ def _message(record: Record, message: Json) -> None:
         else:
             record.instructions = f"{record.instructions}\n\n{text}".strip()
     elif "ref" in message and "text" in message:
-        _exported_row(record, message)
+        # An imported message has no job, and its time is that of the import.
+        _exported_row(record, message, at if message.get("job") else None)
     else:
         record.entries += entries_of(message, at, record.notes)
 
 
-def _exported_row(record: Record, row: Json) -> None:
+def _exported_row(record: Record, row: Json, at: float | None) -> None:
     """Of `warmfront export --session`."""
     text = text_in(row["text"], record.notes)
     if row["role"] == "assistant":
         calls = [ToolCall(c["id"], c["name"], dict(c["input"])) for c in row["tool_calls"]]
-        record.entries.append(Replied(text, calls=calls))
+        record.entries.append(Replied(text, calls=calls, at=at))
+    elif row["call_id"]:
+        record.entries.append(Returned(row["call_id"], text, at))
     else:
-        record.entries.append(Returned(row["call_id"], text) if row["call_id"] else Said(text))
+        record.entries.append(Said(text, at))
 
 
 def _claude_code(name: str, lines: list[Json]) -> Record:
@@ -119,7 +122,7 @@ def _claude_code(name: str, lines: list[Json]) -> Record:
             notes["error notices: no model wrote them"] += 1
         else:
             seen.add(line.get("uuid") or "")
-            entries = entries_of({"role": line["type"], **message}, time_in(line), notes)
+            entries = entries_of({"role": line["type"], **message}, time_in(line, notes), notes)
             if entries and isinstance(first := entries[0], Said):
                 if _LOCAL.match(first.text):
                     notes[LOCAL_COMMANDS] += 1
@@ -142,7 +145,7 @@ def _pi_line(record: Record, line: Json) -> None:
     record.notes[OWN_SUMMARIES] += line["type"] == "compaction"
     if line["type"] != "message":
         return
-    message, at = line["message"], time_in(line)
+    message, at = line["message"], time_in(line, record.notes)
     if message["role"] == "toolResult":
         text = text_in(message["content"], record.notes)
         record.entries.append(Returned(message["toolCallId"], text, at))
@@ -174,7 +177,7 @@ def _mini_swe_message(record: Record, message: Json) -> None:
         _message(record, message)
     else:
         response = (message.get("extra") or {}).get("response") or {}
-        text, at = text_in(message["content"], record.notes), time_in(response)
+        text, at = text_in(message["content"], record.notes), time_in(response, record.notes)
         reply = Replied(text, "", [], at, "", response.get("model", ""))
         reply.tokens = tokens_in(response.get("usage"))
         for choice in response.get("choices", ()):
@@ -188,7 +191,11 @@ def _mini_swe_message(record: Record, message: Json) -> None:
 
 
 def _openhands_event(record: Record, event: Json) -> None:
-    at, call, action = time_in(event), event.get("tool_call_metadata"), event.get("action")
+    at, call, action = (
+        time_in(event, record.notes),
+        event.get("tool_call_metadata"),
+        event.get("action"),
+    )
     if action == "system":
         _prefix(record, {"system": event["args"]["content"], "tools": event["args"].get("tools")})
     elif call and action:

@@ -16,6 +16,7 @@ TOOL_SECONDS, PERSON_SECONDS = 10.0, 45.0
 """The waits of a record that has no times."""
 LONGEST_GAP_SECONDS = 7 * 86_400.0
 GO_ON = "Go on."
+_LOOKUP_FIELDS = {RECALL: {"ref", "query", "offset"}, DISCOVER: {"query"}}
 
 
 @dataclass
@@ -96,7 +97,7 @@ class Transcript:
 def assemble(record: Record) -> Transcript:
     """Every call gets its result, and every turn ends with an answer. Changes go in the notes."""
     entries, notes = _joined(record), record.notes
-    results = _paired(entries, notes)
+    results, lookups = _paired(entries, notes), _own_lookups(record)
     steps: list[Step] = []
     said: list[str] = []
     now = called_at = began_at = None
@@ -105,7 +106,7 @@ def assemble(record: Record) -> Transcript:
             said += [entry.text] if isinstance(entry, Said) and entry.text.strip() else []
             now = now if entry.at is None else entry.at
             continue
-        step = _step(entry, results.get(place, {}), notes)
+        step = _step(entry, results.get(place, {}), lookups, notes)
         if step is None:
             continue
         before = steps[-1] if steps else None
@@ -173,12 +174,33 @@ def _paired(entries: list[Entry], notes: Counter[str]) -> dict[int, dict[int, st
     return results
 
 
-def _step(reply: Replied, results: dict[int, str], notes: Counter[str]) -> Step | None:
+def _fields_of(tool: ToolDef) -> set[str]:
+    match tool.input_schema:
+        case {"properties": dict(fields)}:
+            return set(fields)
+    return set()
+
+
+def _own_lookups(record: Record) -> set[str]:
+    """Another program may have a tool of the same name, which shows in its fields."""
+    defined = {tool.name: _fields_of(tool) for tool in record.tools}
+    calls = [call for one in record.entries if isinstance(one, Replied) for call in one.calls]
+    return {
+        name
+        for name, fields in _LOOKUP_FIELDS.items()
+        if defined.get(name, fields) == fields
+        and all(call.input.keys() <= fields for call in calls if call.name == name)
+    }
+
+
+def _step(
+    reply: Replied, results: dict[int, str], lookups: set[str], notes: Counter[str]
+) -> Step | None:
     step = Step(Replied(reply.text.strip(), reply.thinking, id=reply.id))
     for number, call in enumerate(reply.calls):
         if number not in results:
             notes["tool calls: they were never answered"] += 1
-        elif call.name in (RECALL, DISCOVER):
+        elif call.name in lookups:
             notes["look-ups of Warmfront's own: the replay makes those that it needs"] += 1
         else:
             step.reply.calls.append(_direct(call))

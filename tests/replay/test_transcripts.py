@@ -160,16 +160,78 @@ def test_an_untidy_file_of_claude_code_is_played_and_each_omission_is_named(read
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        ("", "not JSON"),
+        ("\ufeff\r\n", "It is empty"),
+        ("{", "not JSON"),
         ("[" * 100_000, "nested"),
         (b"\x1f\x8bxx", "Cannot read"),
         ("[]", "no conv"),
     ],
-    ids=["empty", "deep", "gzip", "none"],
+    ids=["empty", "torn", "deep", "gzip", "none"],
 )
 def test_with_nothing_to_play_the_cause_is_named(read, content, said):
     with pytest.raises(FileError, match=said):
         read(content)
+
+
+def waits(found):
+    return [step.after_seconds for step in found.transcripts[0].steps]
+
+
+@pytest.mark.parametrize(("job", "wait"), [("j", 900), (None, 45)], ids=["run", "imported"])
+def test_our_own_export_keeps_its_gaps(read, job, wait):
+    rows = [
+        {"ref": n, "role": role, "text": "Hi", "tool_calls": [], "call_id": None, "job": job}
+        | {"at": 1.8e9 + n // 2 * 900}
+        for n, role in enumerate(["user", "assistant"] * 2)
+    ]
+    assert waits(read(jsonl(rows))) == [0, wait]
+
+
+@pytest.mark.parametrize(
+    ("at", "wait"),
+    [
+        (1_800_000_600_000, 600),
+        ("1800000600", 600),
+        ("2027-01-15 08:10:00", 600),
+        ("2027-01-15T09:10:00+01:00", 600),
+        ("ten past eight", 45),
+        ({"seconds": 1}, 45),
+    ],
+)
+def test_no_way_of_writing_a_time_loses_its_message(read, at, wait):
+    first = 1_800_000_000 if wait == 600 else at
+    found = read(jsonl([ASK | {"at": first}, ANSWER, ASK | {"at": at}, ANSWER]))
+    assert waits(found) == [0, wait]
+    assert any("times" in note for note in found.notes) == (wait == 45)
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"input_tokens": 100, "cache_read_input_tokens": 900},
+        {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 900}},
+        {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 900}},
+    ],
+)
+def test_every_form_of_usage_counts_cached_tokens_as_read(read, usage):
+    (reply,) = read(jsonl([ASK, ANSWER | {"usage": usage}])).transcripts[0].billed
+    assert (reply.tokens.prompt, reply.tokens.read) == (1000, 900)
+
+
+@pytest.mark.parametrize(
+    ("field", "is_defined", "played"),
+    [("query", False, []), ("topic", False, ["recall_"]), ("query", True, ["recall_"])],
+)
+def test_another_programs_recall_is_played(read, field, is_defined, played):
+    call = {"role": "assistant", "content": [USE | {"name": "recall", "input": {field: "x"}}]}
+    tools = [{"name": "recall", "input_schema": {"properties": {field: {}}}}] * is_defined
+    found = read(json.dumps({"tools": tools, "messages": [ASK, call, *ANTHROPIC[2:]]}))
+    assert [call.name for call in found.transcripts[0].steps[0].reply.calls] == played
+
+
+def test_a_file_that_is_named_twice_is_played_once(read, tmp_path):
+    read(jsonl(OPENAI))
+    assert len(read_transcripts([tmp_path, tmp_path / ".." / tmp_path.name]).transcripts) == 1
 
 
 def test_dated_conversations_keep_their_order_and_gaps():
