@@ -53,14 +53,14 @@ class Auditor:
 
     def audit(self, sessions: Sequence[str], most: int, on_progress: Progress | None) -> Audit:
         store, sessions = self._store, list(dict.fromkeys(sessions))
+        if not sessions:
+            raise InvalidRequest("An audit needs at least one session.")
         if most < 1:
             raise InvalidRequest("An audit needs at least one step.")
         limits.require_within("steps to audit", most, MOST_STEPS)
         if missing := next((name for name in sessions if not store.sessions.exists(name)), None):
             raise NotFound(f"There is no session {missing!r}.")
-        found = [
-            s for name in sessions for s in sampling.edited_steps(store, name, self._catalogue)
-        ]
+        found = sampling.edited_steps(store, sessions, self._catalogue)
         fitting = [step for step in found if step.fits]
         drawn = sampling.sample(fitting, most, self._budget_usd, self._seed)
         if fitting and not drawn:

@@ -28,12 +28,16 @@ MARGIN = 1.2
 class EditedStep:
     session: str
     ref: int
+    call: log.Call
     agent: Agent
     model: Model
     request: str
     """The user's latest message."""
-    sent: Tokens
     hidden_tokens: int
+
+    @property
+    def sent(self) -> Tokens:
+        return self.call.tokens
 
     @property
     def whole_tokens(self) -> int:
@@ -53,7 +57,16 @@ def kept_layers(agent: Agent) -> tuple[str, ...]:
     return (*REPAIRS, *(layer.name for layer in agent.context.layers))
 
 
-def edited_steps(store: Store, session: str, catalogue: Catalogue) -> Iterator[EditedStep]:
+def edited_steps(store: Store, sessions: Sequence[str], catalogue: Catalogue) -> list[EditedStep]:
+    """Each once. A fork holds its parent's steps, and to count them twice would overstate proof."""
+    found: dict[tuple[int, float, str], EditedStep] = {}
+    for session in sessions:
+        for step in _edited_in(store, session, catalogue):
+            found.setdefault((step.ref, step.call.at, step.call.message_id), step)
+    return list(found.values())
+
+
+def _edited_in(store: Store, session: str, catalogue: Catalogue) -> Iterator[EditedStep]:
     """Those whose prompt lacked more than thinking."""
     agent_in = cache(lambda blob: Agent.model_validate_json(store.blobs.get(blob)))
     agent, request, hidden, is_edited = None, "", 0, False
@@ -71,8 +84,8 @@ def edited_steps(store: Store, session: str, catalogue: Catalogue) -> Iterator[E
                 hidden += estimate_tokens(most) - estimate_tokens(text_of(event.blocks))
                 is_edited |= agent.context.editing
             case log.Replied() if agent and is_edited and event.stop in ("end", "tool_use"):
-                model, sent = catalogue[event.call.model], event.call.tokens
-                yield EditedStep(session, ref, agent, model, request, sent, max(0, hidden))
+                call, model = event.call, catalogue[event.call.model]
+                yield EditedStep(session, ref, call, agent, model, request, max(0, hidden))
 
 
 def sample(steps: Sequence[EditedStep], most: int, usd: float, seed: int) -> list[EditedStep]:

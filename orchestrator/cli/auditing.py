@@ -31,6 +31,8 @@ def audit_sessions(
         terminal.say_json(audit)
     elif audit.steps:
         _report(audit)
+    elif audit.too_long:
+        terminal.say("No step could be audited, so nothing was spent.")
     else:
         terminal.say("No step followed an edit that could be undone, so nothing was spent.")
     if audit.too_long:

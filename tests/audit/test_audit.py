@@ -75,6 +75,19 @@ def test_the_budget_sizes_the_sample_and_holds_when_replies_run_long(client, sim
     assert audit.usd == pytest.approx(sim.usd - before) and audit.usd <= 1
 
 
+def test_steps_that_a_fork_shares_count_once(client, sim, fetched):
+    sim.script = lambda request: "Done."
+    alone = client.audit("s", budget_usd=5, steps=1).edited_steps
+    for name in "ab":
+        client.session(agent(), id="s").fork(name).send("More.").result()
+    assert client.audit(["a", "s", "b"], budget_usd=5, steps=1).edited_steps == alone + 2
+
+
+def test_an_audit_of_nothing_is_refused(client):
+    with pytest.raises(InvalidRequest, match="one session"):
+        client.audit([], budget_usd=1)
+
+
 def test_a_session_with_no_edit_costs_nothing(client, sim):
     client.session(agent(), id="short").send("Hello.").result()
     assert client.audit("short", budget_usd=1).steps == [] and len(sim.calls) == 1
