@@ -19,7 +19,7 @@ from warmfront.orchestrator.loaders.source import FileError
 from warmfront.shared.catalogue import Catalogue
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.definitions.functions import Function
-from warmfront.shared.definitions.pipeline import Loop
+from warmfront.shared.definitions.pipeline import Loop, Step
 from warmfront.shared.errors import InvalidRequest, did_you_mean
 from warmfront.shared.records import documents
 from warmfront.shared.settings import Settings
@@ -82,6 +82,12 @@ def _outline(graph: Graph) -> Iterator[str]:
     for name, step in graph.steps.items():
         if step.when:
             yield f"{name} runs only when {_in_words(step.when)}."
+        if isinstance(step, Step) and step.cheaper_model:
+            fields = ", ".join(step.agree_on) or "every field"
+            yield (
+                f"{name} moves to {step.cheaper_model} if {step.agreement * 100:g}% of answers "
+                f"agree on {fields}. Estimates leave that out."
+            )
         if isinstance(step, Loop):
             until = f" until {_in_words(step.until)}" if step.until else ""
             rounds = terminal.counted(step.max_rounds, "round")

@@ -157,6 +157,7 @@ class _File:
         keys = node.fields().keys()
         if keys & {"agent", "function"} or not keys & (_LOOP_KEYS | _DEBATE_KEYS):
             step: AnyStep = self._builder.model(Step, node)
+            self._require_known(node.fields().get("cheaper_model"))
         elif keys & _LOOP_KEYS:
             step = self._builder.model(Loop, node)
         else:
@@ -190,14 +191,10 @@ class _File:
 
     def _inline_agent(self, own: Node, also: Sequence[str] = ()) -> Agent:
         node, mistakes = _over(self._defaults, own), Mistakes()
-        model = node.fields().get("model")
         with mistakes.noted():
             agent = self._builder.model(Agent, node, also)
-        if model and isinstance(model.value, str) and not model.is_null:
-            try:
-                self._check_model(model.value)
-            except InvalidRequest as error:
-                mistakes.found += model.place.error(str(error)).mistakes
+        with mistakes.noted():
+            self._require_known(node.fields().get("model"))
         mistakes.raise_any()
         self._check_support(agent, node)
         # Delegates are stored inside their parent, so names can multiply as aliases do.
@@ -206,6 +203,13 @@ class _File:
             raise own.place.error(f"Its delegates and theirs are more than {AGENTS_IN_A_TREE:,}.")
         self._tree_sizes[id(agent)] = size
         return agent
+
+    def _require_known(self, model: Node | None) -> None:
+        if model and isinstance(model.value, str) and not model.is_null:
+            try:
+                self._check_model(model.value)
+            except InvalidRequest as error:
+                raise model.place.error(str(error)) from None
 
     def _check_support(self, agent: Agent, node: Node) -> None:
         fields = node.fields()

@@ -269,4 +269,5 @@ def _located(what: str, name: str, problem: Mapping[str, Any], node: Node) -> Mi
         name += f" is {child.value!r}"
         choices = problem.get("ctx", {}).get("expected", "").split("'")[1::2]
         hint = did_you_mean(child.value.lower(), choices)
-    return Mistake(child.place, f"{name or what}: {message}.{hint}")
+    stop = "" if message.endswith("?") else "."
+    return Mistake(child.place, f"{name or what}: {message}{stop}{hint}")

@@ -27,6 +27,8 @@ from warmfront.shared.store import Store
 from warmfront.shared.store.connection import Op
 from warmfront.shared.store.wave_lock import WaveLock
 
+_MODELS_FAULTS = ("invalid_output", "refused", "truncated", "max_steps", "repeating", "context")
+
 
 @dataclass(frozen=True)
 class _Ended:
@@ -57,7 +59,8 @@ class Cascades:
         ended = self._ended(structs.replace(state, runs=start.runs))
         self._store_all(self._item_run(step, state, item, None) for item in ended.adopted)
         cheap, large = ([n for n in present if n in ran] for ran in (ended.cheap, ended.large))
-        picks = Picks(cheap, large, frozenset(cheap), len(present) - len(large))
+        again = [item for item in cheap if not _is_beyond_it(ended.cheap[item])]
+        picks = Picks(again, large, frozenset(cheap), len(present) - len(large))
         return replace(start, picks=picks)
 
     def collected(self, step: Step, state: StepState) -> StepState:
@@ -139,6 +142,11 @@ def _with(start: Start, decision: Decision) -> Start:
 
 def _is_omitted(outcome: Outcome | None) -> bool:
     return outcome is not None and (outcome.skipped or never_began(outcome.failure))
+
+
+def _is_beyond_it(cheap: Outcome) -> bool:
+    """Such an item is the large model's, so another try would be paid for and not used."""
+    return cheap.failure is not None and cheap.failure.kind in _MODELS_FAULTS
 
 
 def _answer(outcome: Outcome, fields: Iterable[str]) -> str | None:

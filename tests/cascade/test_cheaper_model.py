@@ -9,6 +9,8 @@ from pydantic import BaseModel, ValidationError
 
 from support.scripts import SONNET, agent, prose
 from warmfront import Budget, InvalidRequest, JobFailed, Loop, Pipeline, Step, Tool
+from warmfront.shared.catalogue import Catalogue
+from warmfront.shared.records.usage import Tokens
 
 HAIKU = "claude-haiku-5-5"
 INPUTS = {"tickets": list(range(150))}
@@ -69,9 +71,24 @@ def test_items_move_once_agreement_is_proved_and_a_resume_pays_for_nothing_twice
     assert output.cascade.status == "moved" and output.cascade.answered == cheap > 70
     assert max(asked(sim).values()) == 1
     assert output.usage.usd == pytest.approx(sim.usd)
-    large = [call.usd for call in sim.calls if call.model == SONNET]
-    plain = sum(large) + min(large) * cheap
-    assert output.usage.savings["model"] == pytest.approx(plain - sim.usd, rel=0.1)
+    firsts = (call for call in sim.calls if call.model == HAIKU and call.request.step == 0)
+    tokens = (Tokens(c.uncached, c.cache_read, c.cache_write_5m, output=c.output) for c in firsts)
+    plain = sum(map(Catalogue()[SONNET].usd, tokens))
+    assert output.usage.savings["model"] == pytest.approx(plain - sim.usd, rel=0.01)
+
+
+def test_a_resume_does_not_try_the_cheaper_model_again_where_it_failed(client, sim):
+    sim.script = lambda request: "No JSON." if ticket_in(request) == 8 else sorter(request)
+    job = client.submit(pipeline(), {"tickets": list(range(90))}, **SEEDED)
+    with pytest.raises(JobFailed, match="1 of 90"):
+        job.result()
+    before, sim.script = job.snapshot(), sorter
+    sim.calls.clear()
+    after = job.resume().result()
+
+    assert [(call.model, ticket_in(call.request)) for call in sim.calls] == [(SONNET, 8)]
+    assert after.outputs["sort"].cascade.answered == before.outputs["sort"].cascade.answered > 0
+    assert after.usage.savings["model"] <= before.usage.savings["model"]
 
 
 def test_in_a_cluster_a_model_that_disagrees_is_dropped_and_skipped_items_stay_so(cluster, sim):
