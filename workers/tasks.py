@@ -113,7 +113,7 @@ def _attempt(
         return "superseded", []
     except Pause as pause:
         if session:
-            session.journal.close(will_return=True)
+            session.journal.close(will_return=pause.reason != "batch")
         limit, trouble = control.seconds_left, meter.retries.trouble if meter else None
         parking = runs.park(
             lease, pause.reason, pause.seconds, limit_seconds=limit, trouble=trouble

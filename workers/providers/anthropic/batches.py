@@ -38,7 +38,7 @@ UPLOAD_SECONDS = 900
 
 class ClaudeBatches:
     max_requests = 100_000
-    max_bytes = 30_000_000
+    max_bytes = 12_000_000
     """Anthropic takes 256 MB, but a worker holds a batch in memory while it sends it."""
 
     def __init__(self, claude: Claude) -> None:

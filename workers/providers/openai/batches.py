@@ -37,7 +37,7 @@ _ENDED = ("completed", "failed", "expired", "cancelled")
 
 class OpenAIBatches:
     max_requests = 50_000
-    max_bytes = 30_000_000
+    max_bytes = 12_000_000
     """OpenAI takes 200 MB, but a worker holds a batch in memory while it sends it."""
 
     def __init__(self, client: openai.OpenAI) -> None:
