@@ -39,7 +39,7 @@ class Message:
 def history(store: Store, session: str, start: int = 0) -> Iterator[Message]:
     earlier = _back_to_a_turn(store.sessions.log_backwards(session, start), 0) if start else []
     events = (one for part in (earlier, store.sessions.log(session, start)) for one in part)
-    return (message for message in _messages(store, events) if message.ref >= start)
+    return (message for message in messages_of(store, events) if message.ref >= start)
 
 
 def page(
@@ -53,7 +53,7 @@ def page(
         messages = history(store, session, 0 if after is None else after + 1)
         return [one for one in islice(messages, limit) if before is None or one.ref < before]
     events = _back_to_a_turn(store.sessions.log_backwards(session, before), limit)
-    return list(_messages(store, events))[-limit:] if limit else []
+    return list(messages_of(store, events))[-limit:] if limit else []
 
 
 def turn_of(store: Store, session: str, run: str) -> Iterator[Numbered]:
@@ -69,7 +69,7 @@ def turn_of(store: Store, session: str, run: str) -> Iterator[Numbered]:
 
 
 def transcript(store: Store, session: str, run: str) -> list[Message]:
-    return list(_messages(store, turn_of(store, session, run)))
+    return list(messages_of(store, turn_of(store, session, run)))
 
 
 def plain(store: Store, message: Message) -> PlainMessage:
@@ -122,7 +122,7 @@ def _accepted(events: Iterable[Numbered]) -> Iterator[Numbered]:
     yield from parts
 
 
-def _messages(store: Store, events: Iterable[Numbered]) -> Iterator[Message]:
+def messages_of(store: Store, events: Iterable[Numbered]) -> Iterator[Message]:
     at, job, tools = 0.0, None, dict[str, str]()
     for ref, event in _accepted(events):
         if isinstance(event, log.Asked):

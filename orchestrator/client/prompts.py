@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
+from warmfront.orchestrator.client.history import Numbered, messages_of
 from warmfront.shared.errors import InvalidRequest, NotFound
 from warmfront.shared.records import session_log
 from warmfront.shared.records.events import Event
@@ -52,6 +53,10 @@ class PromptMessage:
     note: str | None = None
     """The kind of a note: `summary`, `history`, `rehydration`, `objective`, `nudge` or `custom`."""
     change: Change | None = None
+    at: float | None = None
+    """As in `history()`. A note has none."""
+    call: int | None = None
+    """The call that made a reply, or that asked for a tool's result."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,15 @@ class Calls:
         alike = self._by_usage.get(frozenset(reply.call.tokens.reported().items()), [])
         return min(alike, key=distance, default=None)
 
+    def by_ref(self, log: Iterable[Numbered]) -> dict[int, int | None]:
+        """The call that made each reply, or that asked for a tool's result."""
+        found, latest = {}, None
+        for ref, event in log:
+            latest = self.number_of(event) if isinstance(event, session_log.Replied) else latest
+            if isinstance(event, session_log.Replied | session_log.ToolEnded):
+                found[ref] = latest
+        return found
+
     def step(self, call: int) -> int:
         """A negative number counts the agent's own calls from the latest."""
         if not isinstance(call, int) or isinstance(call, bool):
@@ -119,12 +133,13 @@ def prompt_at(store: Store, session: str, call: int | None, calls: Calls | None 
     calls = calls or Calls(store.sessions.trace(session))
     number, blob = None if call is None else calls.step(call), cache(store.blobs.get)
     sources = Sources(lambda ref: decode_head(ref, blob(ref)), lambda ref: blob(ref).decode())
-    view, changes = View(), _Changes()
-    for _, event in store.sessions.log(session):
+    view, changes, log = View(), _Changes(), list[Numbered]()
+    for ref, event in store.sessions.log(session):
         if isinstance(event, session_log.Replied):
             if number and calls.number_of(event) == number:
                 break
             changes.were_sent()
+        log.append((ref, event))
         before = view.entries
         view.fold(event, sources)
         if isinstance(event, session_log.Edited):
@@ -135,7 +150,11 @@ def prompt_at(store: Store, session: str, call: int | None, calls: Calls | None 
         if number:
             raise NotFound(f"The reply to call {number} was not kept, nor its place in the log.")
     prefix = view.head.prefix
-    messages = tuple(changes.messages(view.entries))
+    times, made_by = {one.ref: one.at for one in messages_of(store, log)}, calls.by_ref(log)
+    messages = tuple(
+        replace(one, at=times.get(one.ref), call=made_by.get(one.ref))
+        for one in changes.messages(view.entries)
+    )
     return Prompt(number, (*prefix.system, *view.system), prefix.tools, messages)
 
 

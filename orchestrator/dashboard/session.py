@@ -24,7 +24,7 @@ from warmfront.orchestrator.dashboard.trace import (
     read_trace,
 )
 from warmfront.shared.errors import NotFound
-from warmfront.shared.records.session_log import Edited, LogEvent, Note, Replied, ToolEnded
+from warmfront.shared.records.session_log import Edited, LogEvent, Note, Replied
 from warmfront.shared.store import Store
 
 MOST_BARS = 120
@@ -80,7 +80,7 @@ def session(store: Store, query: Query) -> dict[str, Any]:
         "conversation": sorted(
             [*messages, *_edits(store, name, log, numbered)], key=attrgetter("ref")
         ),
-        "call_of": _call_of(log, numbered),
+        "call_of": numbered.by_ref(log),
         "next_step": lambda call: next((step for step in numbered.steps if step >= call), None),
         "log_page": log_page,
     }
@@ -96,16 +96,6 @@ def message_text(store: Store, query: Query) -> str:
         raise NotFound(f"Session {name!r} has no message {ref}.")
     calls = [f"{call.name} {formats.as_json(call.input)}" for call in message.tool_calls]
     return "\n\n".join(filter(None, [message.text, *calls]))
-
-
-def _call_of(log: Sequence[tuple[int, LogEvent]], calls: Calls) -> dict[int, int | None]:
-    """By ref, the call that made a reply, or that asked for a tool's result."""
-    found, latest = {}, None
-    for ref, event in log:
-        latest = calls.number_of(event) if isinstance(event, Replied) else latest
-        if isinstance(event, Replied | ToolEnded):
-            found[ref] = latest
-    return found
 
 
 def _edits(

@@ -28,11 +28,15 @@ def test_every_calls_prompt_is_what_the_provider_received(client, sim):
         assert listed == list(history)[: len(listed)]
         for message in prompt.messages:
             states.add(message.state)
+            assert message.at == (None if message.role == "note" else history[message.ref].at)
+            assert (message.call is None) == (message.role in ("user", "note"))
             if message.role == "tool":
                 assert (message.tool, message.original) == ("read", history[message.ref].text)
                 assert (message.original in call.request.text) == (message.state == "whole")
 
     assert states == {"whole", "shortened", "hidden", "added"}
+    steps = [number for number, event in enumerate(calls, 1) if event.data["kind"] == "step"]
+    assert [one.call for one in chat.prompt().messages if one.role == "assistant"] == steps
     assert chat.prompt(-1) == chat.prompt(len(calls))
     summary = next(message for message in chat.prompt().shown if message.note == "summary")
     assert SUMMARY.splitlines()[1] in summary.text and summary.change.layer == "compaction"
