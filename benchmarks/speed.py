@@ -11,11 +11,10 @@ import statistics
 import threading
 import time
 
-from bill import SUMMARY
 from rig import cluster_of, peak_megabytes, read_meters
 from speed_app import READER
 
-from support.scripts import asks_for_summary
+from support.scripts import SUMMARY, asks_for_summary
 from warmfront import Pipeline, Step
 from warmfront.simulator import Reply, ToolCall
 
