@@ -1,4 +1,4 @@
-"""What the two APIs share: the switches, the script and the bill."""
+"""What the providers' APIs share: the switches, the script and the bill."""
 
 import random
 import threading

@@ -5,17 +5,15 @@ from __future__ import annotations
 import importlib
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Self, Unpack, get_args
 
 from warmfront.orchestrator.audit.auditor import Auditor
 from warmfront.orchestrator.audit.report import Audit
 from warmfront.orchestrator.backend import Backend
 from warmfront.orchestrator.client.filters import checked_labels, checked_page
-from warmfront.orchestrator.client.importing import digest_of, log_of, read_history
 from warmfront.orchestrator.client.job import Job
-from warmfront.orchestrator.client.screening import Screener
 from warmfront.orchestrator.client.session import Session
 from warmfront.orchestrator.client.spending import SpendingFilters, spending_query
 from warmfront.orchestrator.client.submission import (
@@ -29,6 +27,7 @@ from warmfront.orchestrator.client.submission import (
     name_of,
     over_defaults,
 )
+from warmfront.orchestrator.client.submitter import Submitter
 from warmfront.orchestrator.embedded.adoption import Adoption, require_same
 from warmfront.orchestrator.embedded.redis import PrivateRedis
 from warmfront.orchestrator.embedded.worker import Embedded
@@ -45,7 +44,7 @@ from warmfront.shared.definitions.pipeline import Pipeline
 from warmfront.shared.definitions.tools import Tool
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.records import documents
-from warmfront.shared.records.jobs import Approval, JobStatus, RunSpec, Setup, run_id
+from warmfront.shared.records.jobs import Approval, JobStatus, Setup
 from warmfront.shared.records.spending import Spending
 from warmfront.shared.records.usage import Usage
 from warmfront.shared.settings import Settings
@@ -53,7 +52,7 @@ from warmfront.shared.store import Store, ledger
 from warmfront.shared.store.browse import SessionRecord
 from warmfront.shared.store.budgets import BudgetUse
 from warmfront.shared.store.jobs import JobRecord, index_names
-from warmfront.shared.store.sessions import SessionOwner, session_index_names
+from warmfront.shared.store.sessions import session_index_names
 from warmfront.shared.text import checked_name, well_formed
 
 
@@ -85,8 +84,8 @@ class Client:
                 self._backend.store.db.revive = server.ensure_running
                 self._embedded = Embedded(self._backend, mcp_servers)
                 resources.callback(self._embedded.close)
-            self._screener = Screener()
-            resources.callback(self._screener.close)
+            self._submitter = Submitter(self._backend, self._embedded)
+            resources.callback(self._submitter.screener.close)
             self._resources = resources.pop_all()
         if self._embedded:
             # These hooks run last first, so this one precedes that which joins the pool's threads.
@@ -112,7 +111,7 @@ class Client:
         self, agent: Agent[Output], task: str, **options: Unpack[MessageOptions]
     ) -> Job[Output]:
         """One task, in a session that ends with it."""
-        return self._ask(agent, task, options, None, Setup())
+        return self._submitter.ask(agent, task, options, None, Setup())
 
     def session(
         self,
@@ -142,7 +141,7 @@ class Client:
                 if agent is None:
                     raise InvalidRequest("Open the session with an agent to send to it.")
                 given = over_defaults(defaults, options)
-                return self._ask(
+                return self._submitter.ask(
                     agent, text, given, name, setup, interrupt=interrupt, labels=valid.labels
                 )
 
@@ -152,7 +151,7 @@ class Client:
         session = handle(name)
         if history is not None:
             session.exists()  # Raises if it is another's.
-            self._import(agent, name, history, valid)
+            self._submitter.import_history(agent, name, history, valid)
         return session
 
     def submit(
@@ -176,7 +175,7 @@ class Client:
         }
         for document in encoder.blobs.values():
             submission.hold(document)
-        with self._submitting(submission, pipeline) as job:
+        with self._submitter.submitting(submission, pipeline) as job:
             submission.store("pipeline", pipeline, values, (), **blobs)
         self._backend.waves.begin(job.id, pipeline, self._backend.queue)
         return job
@@ -280,7 +279,7 @@ class Client:
         """Ask the model whether editing changed its actions in these sessions. No tool runs."""
 
         def submit(agent: Agent, text: str, setup: Setup) -> Job:
-            return self._ask(agent, text, {}, None, setup)
+            return self._submitter.ask(agent, text, {}, None, setup)
 
         catalogue = self._backend.waves.catalogue
         auditor = Auditor(self.store, catalogue, submit, budget_usd, judge, seed)
@@ -296,81 +295,3 @@ class Client:
         self._backend.app.send_task(RUN_DUE, (done,), ignore_result=True)
         while workers.live(self._backend.queue) and not workers.wait_for_signal(done, 1):
             pass
-
-    def _ask(
-        self,
-        agent: Agent,
-        text: str,
-        options: Mapping[str, Any],
-        session: str | None,
-        setup: Setup,
-        *,
-        interrupt: bool = False,
-        labels: Mapping[str, str] | None = None,
-    ) -> Job:
-        if not isinstance(agent, Agent):
-            raise InvalidRequest("run and session take an Agent. Use submit for a Pipeline.")
-        valid = checked(CheckedMessageOptions, options)
-        submission = Submission(self._backend, valid, session, repin=setup.repin)
-        name, runs = run_id(submission.id, 0, 0), self.store.runs
-        sent = submission.ask(text, valid)
-        ask = self._screener.message(agent, lambda: submission.context(agent), sent)
-        submission.release(media.ref for media in sent.media if ask.blocked)
-        run = RunSpec(
-            id=name,
-            job=submission.id,
-            step=agent.name,
-            session=session or name,
-            agent=submission.hold_agent(agent),
-            agent_name=agent.name,
-            code=("0",),
-            ask=ask,
-            setup=setup,
-            follow_up="person" if session else "nothing",
-        )
-        ops = [runs.create(run), runs.start(run.job, 0, range(1))]
-        if session:
-            sessions = self.store.sessions
-            ops = [
-                sessions.list_as_used(session, submission.party[0], labels or {}),
-                *([sessions.interrupt(session, run.job)] if interrupt and not ask.blocked else []),
-                *ops,
-                sessions.tell_queue(session, newest=True),
-            ]
-        with self._submitting(submission, agent, session) as job:
-            submission.store("turn" if session else "task", agent, sent, ops)
-        return job
-
-    def _import(
-        self, agent: Agent | None, session: str, history: Sequence[Any], options: CheckedJobOptions
-    ) -> None:
-        if not (given := read_history(history)):
-            return
-        if not isinstance(agent, Agent):
-            raise InvalidRequest("A session that begins with a history needs its agent.")
-        sessions, origin = self.store.sessions, digest_of(given)
-        if sessions.began_with(session, origin):
-            return
-        submission = Submission(self._backend, options, session)
-        messages = self._screener.history(agent, lambda: submission.context(agent), given)
-        for attachment in (one for message in messages for one in message.attachments):
-            submission.hold(attachment.data)
-        tenant, caps = submission.party
-        screened = tuple(hook.name for hook in agent.hooks if hook.on == "message")
-        log = list(log_of(messages, self.store.clock(), screened))
-        contents = [*submission.contents(), sessions.list_as_used(session, tenant, options.labels)]
-        party = SessionOwner(tenant, agent.name, caps)
-        sessions.create(session, party, self._backend.owner, origin, log, contents)
-
-    @contextmanager
-    def _submitting(
-        self, submission: Submission, definition: Agent | Pipeline, session: str | None = None
-    ) -> Iterator[Job]:
-        """The job is stored inside. A repeat may be refused, so it brings no functions before."""
-        adoption = Adoption(self._backend, self._embedded, submission.id, definition)
-        repeat = submission.is_repeat
-        if not repeat:
-            adoption.take()
-        yield Job(submission.id, self._backend, adoption)
-        if repeat or session:
-            adoption.rescue()

@@ -101,7 +101,7 @@ class Simulated:
             worker.services.heartbeat.interrupt_all(LeaseLost)
             worker.services.heartbeat.wait_until_idle(SETTLE_SECONDS)
             worker.services.resources.close()
-        client._screener.close()
+        client._submitter.screener.close()
         clear(client.store.db)
         self._ahead_seconds, self.simulator.summary = 0.0, _SUMMARY
         self.simulator.reset()
