@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote, quote_plus
+
+from warmfront.shared.text import well_formed
 
 BLANK = "***"
 SECRET_CHARS = 6
@@ -79,6 +82,13 @@ class Redactor:
     def result(self, text: str) -> str:
         """What a tool meant to return keeps all but the worker's own keys."""
         return without(self._own, text)
+
+    def exception(self, error: BaseException, chars: int) -> str:
+        """Its type and message, from a user's code. The caller shortens it to `chars`."""
+        said = type(error).__name__
+        with contextlib.suppress(Exception):  # Its __str__ is the user's code too.
+            said += f": {error}"
+        return self.error(well_formed(said[: 2 * chars]))
 
     def error(self, text: str) -> str:
         """Libraries quote URLs, headers and settings in their errors."""

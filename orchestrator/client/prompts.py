@@ -126,13 +126,13 @@ class Calls:
 
 
 def prompt_at(store: Store, session: str, call: int | None, calls: Calls | None = None) -> Prompt:
-    from warmfront.workers.context.view import Sources, View, decode_head
+    from warmfront.workers.context.view import Sources, View
 
     if not store.sessions.exists(session):
         raise NotFound(f"There is no session {session!r}.")
     calls = calls or Calls(store.sessions.trace(session))
     number, blob = None if call is None else calls.step(call), cache(store.blobs.get)
-    sources = Sources(lambda ref: decode_head(ref, blob(ref)), lambda ref: blob(ref).decode())
+    sources = Sources.of(blob)
     view, changes, log = View(), _Changes(), list[Numbered]()
     for ref, event in store.sessions.log(session):
         if isinstance(event, session_log.Replied):

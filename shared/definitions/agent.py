@@ -7,6 +7,7 @@ import json
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import (
     TYPE_CHECKING,
     Annotated,
@@ -66,9 +67,14 @@ def adapter_of(output: Any) -> TypeAdapter[Any] | None:
     return None if output is None or isinstance(output, dict) else _typed(output)[1]
 
 
+@lru_cache(256)
+def _schema(adapter: TypeAdapter[Any]) -> dict[str, Any]:
+    return adapter.json_schema(schema_generator=_WithEmptyDefaults)
+
+
 def schema_of(output: Any) -> dict[str, Any]:
     adapter = adapter_of(output)
-    return adapter.json_schema(schema_generator=_WithEmptyDefaults) if adapter else dict(output)
+    return dict(_schema(adapter) if adapter else output)
 
 
 def _checked_output(output: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, TypeAlias, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from warmfront.shared.limits import MESSAGE_CHARS
 from warmfront.shared.text import checked_name, well_formed
@@ -28,3 +28,8 @@ else:
 
 class Definition(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def problems_of(error: ValidationError) -> str:
+    """Without the values, which Pydantic's own message quotes."""
+    return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())

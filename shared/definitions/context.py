@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 from typing_extensions import TypeVar
 
+from warmfront.shared.definitions.base import problems_of
 from warmfront.shared.definitions.resources import Resource
 from warmfront.shared.errors import InvalidRequest
 from warmfront.shared.text import digest
@@ -59,9 +60,7 @@ class ContextParameter(NamedTuple):
         try:
             return replace(context, deps=self.deps_type.validate_json(to_json(context.deps)))
         except ValidationError as error:
-            # Pydantic's own message quotes the values, and a model may be shown this one.
-            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise WrongDeps(f"The job's deps do not fit: {'; '.join(problems)}") from None
+            raise WrongDeps(f"The job's deps do not fit: {problems_of(error)}") from None
 
 
 def context_parameter(function: Callable[..., Any]) -> ContextParameter | None:

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
+from warmfront.shared.definitions.base import problems_of
 from warmfront.shared.definitions.context import ContextParameter, context_parameter
 from warmfront.shared.errors import InvalidRequest
 
@@ -54,8 +55,7 @@ def describe_function(function: Callable[..., Any]) -> dict[str, Any]:
         try:
             converted = converter.validate_json(to_json(arguments))
         except ValidationError as error:
-            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise BadArguments("; ".join(problems)) from None
+            raise BadArguments(problems_of(error)) from None
         return function(**(converted | unconverted | bound))
 
     vars(call).update(as_written=function, context_parameter=context)

@@ -10,7 +10,7 @@ from warmfront.shared.records.messages import Prefix, Text, Thinking, ToolCall
 from warmfront.simulator import Fault, Model, Prices
 from warmfront.workers.agent.call_monitor import CallMonitor
 from warmfront.workers.context.entries import Entry
-from warmfront.workers.context.view import Head
+from warmfront.workers.context.head import Head
 from warmfront.workers.providers.base import Request, with_legal_calls
 from warmfront.workers.providers.gemini.reply import Assembly
 from warmfront.workers.providers.gemini.request import UNSIGNED, body_of

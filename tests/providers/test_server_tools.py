@@ -25,7 +25,7 @@ from warmfront.shared.catalogue import Catalogue
 from warmfront.simulator import Citation as Cited, Fault, Reply, ServerCall, ToolCall
 from warmfront.simulator.claude.server_tools import SEARCH_USD, ServerLoop
 from warmfront.workers.agent.server_costs import most_of_call
-from warmfront.workers.context.view import NO_HEAD
+from warmfront.workers.context.head import NO_HEAD
 from warmfront.workers.providers.base import Request
 
 FLASH, URL = "gemini-3.8-flash", "https://tides.example/"

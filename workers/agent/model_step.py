@@ -30,12 +30,12 @@ from warmfront.workers.cache.policy.lifetimes import UNREAD_WRITES, ping_interva
 from warmfront.workers.cache.policy.prefixes import shared_prefixes, usage_key
 from warmfront.workers.cache.single_flight import SingleFlight
 from warmfront.workers.compaction.rewriting import Compactor, commit_repairs
+from warmfront.workers.context.head import Head
 from warmfront.workers.context.repairs import (
     without_any_thinking,
     without_excess_media,
     without_loose_ends,
 )
-from warmfront.workers.context.view import Head
 from warmfront.workers.providers.base import Api, Request, with_legal_calls
 from warmfront.workers.providers.provider import Provider
 

@@ -21,8 +21,8 @@ from warmfront.workers.cache.policy import padding
 from warmfront.workers.cache.policy.diagnosis import difference
 from warmfront.workers.cache.policy.prefixes import usage_key
 from warmfront.workers.context.entries import Entry
+from warmfront.workers.context.head import Head
 from warmfront.workers.context.repairs import without_any_thinking, without_lost_tools
-from warmfront.workers.context.view import Head
 from warmfront.workers.providers.base import Request
 from warmfront.workers.tools.builtin import definitions
 from warmfront.workers.tools.discovery.presentation import choose_favourites, present

@@ -19,7 +19,7 @@ from warmfront.shared.store.budgets import Reservation
 from warmfront.shared.store.connection import Op
 from warmfront.shared.store.ledger import Payer
 from warmfront.workers.agent.metered_call import Answer
-from warmfront.workers.context.view import NO_HEAD
+from warmfront.workers.context.head import NO_HEAD
 from warmfront.workers.providers.base import ProviderFault
 from warmfront.workers.providers.batches import BatchApi, BatchResult, BatchStatus, Json
 

@@ -18,8 +18,9 @@ from warmfront.workers.agent.requests import headers_of, settings_for
 from warmfront.workers.agent.session import OpenSession
 from warmfront.workers.cache.policy.breakpoints import Lifetimes, place_markers
 from warmfront.workers.context import summaries
+from warmfront.workers.context.ceilings import text_ceiling
 from warmfront.workers.context.entries import Entry, total_tokens
-from warmfront.workers.context.view import Head, text_ceiling
+from warmfront.workers.context.head import Head
 from warmfront.workers.providers.base import ProviderFault, Request
 
 OUTPUT_HEADROOM = 4

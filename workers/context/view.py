@@ -3,37 +3,38 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import lru_cache
 from typing import NamedTuple
 
-import msgspec
-
-from warmfront.shared.definitions.attachments import PDF
 from warmfront.shared.definitions.tools import RECALL
 from warmfront.shared.records import session_log
 from warmfront.shared.records.messages import (
     Block,
     Citation,
-    Media,
     Native,
-    Prefix,
     Text,
     ToolCall,
-    ToolDef,
     ToolReference,
-    block_text,
     text_of,
 )
 from warmfront.shared.text import estimate_tokens, inert
+from warmfront.workers.context.ceilings import (
+    FRAMING_TOKENS,
+    PROVIDER_PROMPT_TOKENS,
+    block_ceiling,
+    entry_ceiling,
+    text_ceiling,
+)
 from warmfront.workers.context.entries import (
     Entry,
     apply_edits,
     common_length,
     total_tokens,
 )
-from warmfront.workers.context.omissions import Omitted, withheld_tokens
+from warmfront.workers.context.head import NO_HEAD, Head, decode_head
+from warmfront.workers.context.omissions import Omitted
 from warmfront.workers.context.recent import Recent, call_signature, real_call
 from warmfront.workers.context.repetition import Repetition
 from warmfront.workers.context.requests import Request, with_request
@@ -42,51 +43,6 @@ PREAMBLE_TAG = "message_info"
 INTERRUPTED = "[That reply was interrupted before it ended.]"
 COMPACTION = "compaction"
 SOON_TURNS, LITTLE_SHARE = 3, 0.2
-FRAMING_TOKENS = 48
-"""The most that a provider adds around one block or definition."""
-PROVIDER_PROMPT_TOKENS = 1_000
-"""The most that it adds to a request with tools."""
-UNBOUNDED_TOKENS = 10**9
-"""Nothing that we can see of a PDF bounds its tokens."""
-
-
-class Head:
-    """A prefix, with what is derived from it. Sessions that share it share this object."""
-
-    def __init__(self, ref: str, prefix: Prefix) -> None:
-        self.ref = ref
-        self.prefix = prefix
-        self.tools: dict[str, ToolDef] = {tool.name: tool for tool in prefix.tools}
-        self.rendered: dict[str, object] = {}
-        """Each provider's form of it."""
-
-    @cached_property
-    def _texts(self) -> list[str]:
-        return [
-            *(tool.text for tool in self.prefix.tools if not tool.deferred),
-            *self.prefix.system,
-        ]
-
-    @cached_property
-    def tokens(self) -> int:
-        return sum(map(estimate_tokens, self._texts))
-
-    @cached_property
-    def ceiling(self) -> int:
-        return PROVIDER_PROMPT_TOKENS + sum(map(text_ceiling, self._texts))
-
-    @cached_property
-    def counted(self) -> dict[Hashable, int]:
-        """The provider's count of a whole prompt that began with it, which is a tighter ceiling."""
-        return {}
-
-    @cached_property
-    def withheld(self) -> int:
-        return withheld_tokens(self.prefix)
-
-    @cached_property
-    def defers(self) -> bool:
-        return any(tool.deferred for tool in self.prefix.tools)
 
 
 class Sources(NamedTuple):
@@ -94,6 +50,12 @@ class Sources(NamedTuple):
 
     head: Callable[[str], Head]
     text: Callable[[str], str]
+
+    @classmethod
+    def of(cls, load_blob: Callable[[str], bytes]) -> Sources:
+        """It keeps what it has lately decoded."""
+        head = lru_cache(256)(lambda ref: decode_head(ref, load_blob(ref)))
+        return cls(head, lru_cache(64)(lambda ref: load_blob(ref).decode()))
 
 
 class Breaker(NamedTuple):
@@ -125,9 +87,6 @@ class Progress:
     tools_run: frozenset[str] = frozenset()
     futile_summaries: int = 0
     """How many in a row came hard on the one before, and freed little."""
-
-
-NO_HEAD = Head("", Prefix())
 
 
 @dataclass
@@ -318,7 +277,7 @@ class View:
         self.last_call, self.fence_id, self.omitted_at_call = call, self.length, self.omitted
         self.intact, self.edited_since_call = len(self.entries), False
         self.ceiling = call.tokens.prompt + call.tokens.output + FRAMING_TOKENS * len(event.blocks)
-        self.ceiling += sum(_block_ceiling(b) for b in event.blocks if isinstance(b, Native))
+        self.ceiling += sum(block_ceiling(b) for b in event.blocks if isinstance(b, Native))
         self.turn += 1
 
         entry = Entry(self.length, "reply", event.blocks, self.turn, provider=call.provider)
@@ -394,7 +353,7 @@ class View:
             if isinstance(edit, session_log.Note):
                 self.ceiling += text_ceiling(edit.text)
             elif isinstance(edit, session_log.Replace):
-                self.ceiling += sum(map(_block_ceiling, edit.blocks))
+                self.ceiling += sum(map(block_ceiling, edit.blocks))
         self.ceiling = min(self.ceiling, self.full_ceiling)
 
 
@@ -403,27 +362,3 @@ def not_shown(skills: Iterable[Text], entries: list[Entry]) -> list[Text]:
         [entry for entry in entries if entry.kind in ("user", "rehydration")] if skills else []
     )
     return [skill for skill in skills if not any(skill.text in entry.text for entry in holders)]
-
-
-def decode_head(ref: str, data: bytes) -> Head:
-    return Head(ref, msgspec.msgpack.decode(data, type=Prefix))
-
-
-def text_ceiling(text: str) -> int:
-    return FRAMING_TOKENS + (len(text) if text.isascii() else len(text.encode()))
-
-
-def entry_ceiling(entry: Entry) -> int:
-    return entry.memo("ceiling", _entry_ceiling)
-
-
-def _entry_ceiling(entry: Entry) -> int:
-    return FRAMING_TOKENS + 4 * entry.extra_tokens + sum(map(_block_ceiling, entry.blocks))
-
-
-def _block_ceiling(block: Block) -> int:
-    if isinstance(block, Media):
-        return UNBOUNDED_TOKENS if block.media_type == PDF else 4 * block.tokens
-    if isinstance(block, Native):
-        return UNBOUNDED_TOKENS if PDF in block.json else text_ceiling(block.json)
-    return text_ceiling(block_text(block))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import json
 import logging
@@ -13,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from cachetools import LRUCache, cached
 from pydantic import ValidationError
 
 from warmfront.shared.definitions.agent import adapter_of, schema_of
@@ -27,7 +25,7 @@ from warmfront.shared.redaction import Redactor
 from warmfront.shared.store import Store
 from warmfront.shared.store.connection import Op, unpack
 from warmfront.shared.store.runs import Assignment, Lease
-from warmfront.shared.text import shorten, well_formed
+from warmfront.shared.text import shorten
 from warmfront.shared.user_code.event_loops import AsyncCall
 from warmfront.shared.user_code.resources import Resources
 from warmfront.workers.agent.cancellation import Control, Halt, LeaseLost, Pause
@@ -123,7 +121,7 @@ def _unfit(message: str) -> Halt:
 def _validated(text: str, schema: dict[str, Any], code: StepCode) -> str:
     adapter = adapter_of(code.output_type)
     try:
-        if adapter and _schema_of(code.output_type)[1] == schema:
+        if adapter and schema_of(code.output_type) == schema:
             typed = adapter.validate_json(text, by_name=True)
             return _encoded(ReturnEncoder(code.function.name), typed)
         if not (problems := problems_with(value := json.loads(text), schema)):
@@ -131,12 +129,6 @@ def _validated(text: str, schema: dict[str, Any], code: StepCode) -> str:
     except ValidationError as error:
         problems = problems_in(error)
     raise _unfit(f"What {code.function.name} returned does not fit the step's output. {problems}")
-
-
-@cached(LRUCache(256), key=id, lock=threading.Lock())
-def _schema_of(output: Any) -> tuple[Any, dict[str, Any]]:
-    """With the type, so that its identity stays its own."""
-    return output, schema_of(output)
 
 
 @dataclass(frozen=True)
@@ -209,7 +201,5 @@ class _Caller:
         logger.warning(
             "%s raised %s\n%s", name, said, "".join(traceback.format_tb(error.__traceback__))
         )
-        with contextlib.suppress(Exception):  # Its __str__ is the user's code too.
-            said += f": {error}"
-        said = self.worker.redactor.error(well_formed(said[: 2 * ERROR_CHARS]))
+        said = self.worker.redactor.exception(error, ERROR_CHARS)
         return Failure("function", shorten(f"{name} raised {said}", ERROR_CHARS))

@@ -16,7 +16,7 @@ from warmfront.shared.scopes import job_scopes, scopes_of_job
 from warmfront.shared.store import Store
 from warmfront.shared.store.budgets import Reservation
 from warmfront.shared.store.ledger import Payer
-from warmfront.workers.context.view import entry_ceiling
+from warmfront.workers.context.ceilings import entry_ceiling
 from warmfront.workers.providers.base import Api, Completion, ProviderFault, Request
 from warmfront.workers.providers.batches import Unheard
 from warmfront.workers.providers.provider import Provider

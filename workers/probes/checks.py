@@ -21,7 +21,7 @@ from warmfront.shared.text import CHARS_PER_TOKEN
 from warmfront.workers.agent.metered_call import COUNT_MARGIN
 from warmfront.workers.cache.policy.breakpoints import Markers
 from warmfront.workers.context.entries import Entry
-from warmfront.workers.context.view import Head
+from warmfront.workers.context.head import Head
 from warmfront.workers.probes.caller import Caller, OverBudget
 from warmfront.workers.providers.base import Completion, ProviderFault, Request
 

@@ -29,7 +29,7 @@ from warmfront.shared.records.usage import Tokens
 from warmfront.shared.text import digest, shorten, tagged, well_formed
 from warmfront.workers.cache.policy.breakpoints import Markers, Place
 from warmfront.workers.context.entries import Entry
-from warmfront.workers.context.view import Head
+from warmfront.workers.context.head import Head
 from warmfront.workers.providers.media import Encoded, encoder_for
 
 FAULT_CHARS = 600

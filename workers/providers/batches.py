@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from warmfront.shared.catalogue.models import Model
 from warmfront.workers.context.entries import Entry
-from warmfront.workers.context.view import Head
+from warmfront.workers.context.head import Head
 from warmfront.workers.providers.base import Completion, ProviderFault, Request, TextKind
 
 Json = dict[str, Any]

@@ -2,7 +2,7 @@
 
 from warmfront.shared.definitions.tools import CALL_TOOL, DISCOVER
 from warmfront.shared.records.messages import ToolDef
-from warmfront.workers.context.view import Head
+from warmfront.workers.context.head import Head
 
 _PROPERTIES = {"name": {"type": "string"}, "arguments": {"type": "object"}}
 CALL_TOOL_DEFINITION = ToolDef(

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from warmfront.shared.definitions.agent import Agent
 from warmfront.shared.store import Store
 from warmfront.shared.store.sessions import PAGE, LogCursor
-from warmfront.workers.context.view import Head, Sources, View, decode_head
+from warmfront.workers.context.view import Sources, View
 
 CACHED_VIEW_TOKENS = 8_000_000
 LEAST_VIEW_TOKENS = 4_000
@@ -30,8 +30,7 @@ class SessionCache:
         self._views: LRUCache[str, _Folded] = LRUCache(CACHED_VIEW_TOKENS, getsizeof=_size)
         self._lock = threading.Lock()
         self.agent = lru_cache(256)(self._agent)
-        self.head = lru_cache(256)(self._head)
-        self.sources = Sources(self.head, lru_cache(64)(self._text))
+        self.sources = Sources.of(store.blobs.get)
 
     def view(self, session: str) -> tuple[LogCursor, View]:
         """A private copy, up to date, and the place in the log that it has reached."""
@@ -60,12 +59,6 @@ class SessionCache:
     def _agent(self, ref: str, settings: str | None) -> Agent:
         agent = Agent.model_validate_json(self._store.blobs.get(ref))
         return agent.replace(**json.loads(settings)) if settings else agent
-
-    def _head(self, ref: str) -> Head:
-        return decode_head(ref, self._store.blobs.get(ref))
-
-    def _text(self, ref: str) -> str:
-        return self._store.blobs.get(ref).decode()
 
 
 def _size(folded: _Folded) -> int:

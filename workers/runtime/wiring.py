@@ -77,7 +77,7 @@ def build_meter(
 def build_loop(services: Services, session: OpenSession, meter: Meter, control: Control) -> Loop:
     store, journal = services.store, session.journal
     redactor = services.redactor.with_variables(session.agent.settings.secret_variables)
-    load_head, stuck = services.session_cache.head, services.stuck_calls
+    load_head, stuck = services.session_cache.sources.head, services.stuck_calls
     code = services.code.find(session.run, session.agent)
     toolbox = Toolbox(session, code.tools, services.mcp, control)
     assert control.lease

@@ -15,7 +15,7 @@ from anthropic.types.messages import MessageBatch
 
 from warmfront.shared.catalogue.models import Model
 from warmfront.workers.context.entries import Entry
-from warmfront.workers.context.view import Head
+from warmfront.workers.context.head import Head
 from warmfront.workers.providers.anthropic.api import Claude, typed_fault
 from warmfront.workers.providers.anthropic.reply import Assembly
 from warmfront.workers.providers.anthropic.request import body_of

@@ -13,7 +13,7 @@ import openai
 
 from warmfront.shared.catalogue.models import Model
 from warmfront.workers.context.entries import Entry
-from warmfront.workers.context.view import Head
+from warmfront.workers.context.head import Head
 from warmfront.workers.providers.base import Completion, ProviderFault, Request
 from warmfront.workers.providers.batches import (
     BatchNotFound,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import inspect
 import threading
@@ -95,10 +94,7 @@ class Invocation:
         except BadArguments as error:
             return refused(f"bad arguments. {error}")
         except BaseException as error:
-            said = type(error).__name__
-            with contextlib.suppress(Exception):  # Its __str__ is the user's code too.
-                said += f": {error}"
-            said = self._redactor.error(said[: 2 * ERROR_CHARS])
+            said = self._redactor.exception(error, ERROR_CHARS)
             return Result(shorten(said, ERROR_CHARS), is_error=True)
 
     def _await(self, coroutine: Any) -> Any:
